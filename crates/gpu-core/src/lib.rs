@@ -1,0 +1,1 @@
+//! Devices, the ledger of claims, placement and health. Knows no scheduler.

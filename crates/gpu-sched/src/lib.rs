@@ -1,0 +1,1 @@
+//! One module per scheduler: read the job, deliver variables, exit codes, report formats.

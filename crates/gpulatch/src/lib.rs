@@ -1,0 +1,1 @@
+//! The commands. Each binary is one call into this library.
