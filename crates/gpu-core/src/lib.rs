@@ -1,1 +1,5 @@
 //! Devices, the ledger of claims, placement and health. Knows no scheduler.
+
+pub mod cpu_share;
+pub mod placement;
+pub mod text;
