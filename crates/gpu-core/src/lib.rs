@@ -5,3 +5,4 @@ pub mod kernel_log;
 pub mod pci;
 pub mod placement;
 pub mod text;
+pub mod usage_log;
