@@ -1,1 +1,3 @@
 //! End-to-end tests: the built binaries, a simulated driver, real schedulers.
+
+mod support;
