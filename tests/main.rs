@@ -1,3 +1,4 @@
 //! End-to-end tests: the built binaries, a simulated driver, real schedulers.
 
+mod as_root;
 mod support;

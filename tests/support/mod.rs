@@ -3,15 +3,23 @@
 // Clippy's allowance for tests does not reach their helpers.
 #![allow(clippy::unwrap_used)]
 
+mod condor;
+mod machine;
 mod node;
+mod sge;
+mod slurm;
 mod wait;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
+pub use condor::Condor;
+pub use machine::{Background, Machine};
 pub use node::Node;
 pub use nvml_sim::{Accounted, Description, Effect, Fault, Gpu, Mig, Mode, Process};
+pub use sge::Sge;
+pub use slurm::Slurm;
 pub use wait::{Running, wait_until};
 
 /// The path of a binary that Cargo built along with this test.
