@@ -1,1 +1,4 @@
 //! The commands. Each binary is one call into this library.
+
+pub mod table;
+pub mod usage;

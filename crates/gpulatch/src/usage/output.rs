@@ -1,0 +1,235 @@
+//! A report as a table, JSON or CSV, written row by row.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use anstyle::Style;
+use gpu_core::text::printable;
+use serde::{Serialize, Serializer};
+
+use super::By;
+use super::report::{Label, Report};
+use super::totals::Totals;
+use crate::table::{Align, Cell, Table};
+
+const SECONDS_PER_HOUR: f64 = 3600.0;
+const JOULES_PER_KWH: f64 = 3.6e6;
+
+/// The version of the JSON report.
+const SCHEMA: u32 = 1;
+
+/// The keys of a row's label; `job` goes with `user` because job ids alone may repeat.
+fn label_keys(by: By) -> &'static [&'static str] {
+    match by {
+        By::User => &["user"],
+        By::Gpu => &["gpu"],
+        By::Job => &["user", "job"],
+    }
+}
+
+fn label_values(by: By, label: Label<'_>) -> impl Iterator<Item = Option<&str>> {
+    [Some(label.name), label.job]
+        .into_iter()
+        .take(label_keys(by).len())
+}
+
+/// The keys that follow `claims` in JSON and CSV.
+const FIGURE_KEYS: [&str; 6] = [
+    "gpu_hours",
+    "energy_joules",
+    "energy_kwh",
+    "energy_measured_hours",
+    "idle_share",
+    "idle_measured_hours",
+];
+
+fn figures(totals: &Totals) -> [Option<f64>; FIGURE_KEYS.len()] {
+    [
+        Some(totals.gpu_seconds / SECONDS_PER_HOUR),
+        totals.joules,
+        totals.joules.map(|joules| joules / JOULES_PER_KWH),
+        Some(totals.seconds_with_energy / SECONDS_PER_HOUR),
+        totals.idle_share(),
+        Some(totals.seconds_with_utilization / SECONDS_PER_HOUR),
+    ]
+}
+
+pub(super) fn table(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let labels = Vec::from_iter(label_keys(report.by).iter().map(|key| key.to_uppercase()));
+    let numbers = ["CLAIMS", "GPU HOURS", "kWh", "MEASURED", "IDLE", "MEASURED"];
+    let labels = labels.iter().map(|heading| (heading.as_str(), Align::Left));
+    let columns = Vec::from_iter(labels.chain(numbers.map(|heading| (heading, Align::Right))));
+    let label_cells =
+        |label| label_values(report.by, label).map(|text| Cell::from(text.unwrap_or("-")));
+
+    let total = label_cells(Label {
+        name: "total",
+        job: Some(""),
+    })
+    .chain(number_cells(&report.total));
+    let total = Vec::from_iter(total.map(|cell| cell.styled(Style::new().bold())));
+    let mut table = Table::new(&columns);
+    let mut row = Vec::new();
+    // No row has a wider number than the total, and no percentage is wider than its heading.
+    table.fit(&total);
+    for label in report.labels() {
+        row.clear();
+        row.extend(label_cells(label));
+        table.fit(&row);
+    }
+
+    table.write_headings(out)?;
+    for (label, totals) in report.rows() {
+        row.clear();
+        row.extend(label_cells(label));
+        row.extend(number_cells(&totals));
+        table.write_row(out, &row)?;
+    }
+    table.write_row(out, &total)
+}
+
+fn number_cells(totals: &Totals) -> [Cell<'static>; 6] {
+    let coverage = |seconds: f64| match seconds / totals.gpu_seconds {
+        // Rounding must not turn "nearly all" into all, or "hardly any" into none.
+        share if share > 0.0 && share < 1.0 => percent(share.clamp(0.01, 0.99)),
+        share if share.is_nan() => "-".into(),
+        share => percent(share),
+    };
+    [
+        totals.claims.to_string().into(),
+        two_decimals(totals.gpu_seconds / SECONDS_PER_HOUR),
+        totals
+            .joules
+            .map_or("-".into(), |joules| two_decimals(joules / JOULES_PER_KWH)),
+        coverage(totals.seconds_with_energy),
+        totals.idle_share().map_or("-".into(), percent),
+        coverage(totals.seconds_with_utilization),
+    ]
+}
+
+/// Goes through integers, which format several times faster than floats.
+fn two_decimals(value: f64) -> Cell<'static> {
+    let hundredths = (value * 100.0).round() as u64;
+    format!("{}.{:02}", hundredths / 100, hundredths % 100).into()
+}
+
+fn percent(share: f64) -> Cell<'static> {
+    format!("{}%", (share * 100.0).round() as u64).into()
+}
+
+pub(super) fn csv(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let mut csv = csv::WriterBuilder::new()
+        .has_headers(false)
+        .from_writer(out);
+    let keys = label_keys(report.by)
+        .iter()
+        .chain(&["claims"])
+        .chain(&FIGURE_KEYS);
+    csv.write_record(keys).map_err(io_error)?;
+    for (label, totals) in report.rows() {
+        for text in label_values(report.by, label) {
+            csv.write_field(&*inert(text.unwrap_or_default()))
+                .map_err(io_error)?;
+        }
+        csv.serialize((totals.claims, figures(&totals)))
+            .map_err(io_error)?;
+    }
+    csv.flush()
+}
+
+/// The csv crate's own conversion hides the kind, and with it a closed pipe.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.kind() {
+        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+        _ => error.into(),
+    }
+}
+
+/// Text that neither a terminal nor a spreadsheet will act on.
+fn inert(text: &str) -> Cow<'_, str> {
+    let text = printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}").into()
+    } else {
+        text
+    }
+}
+
+pub(super) fn json(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Document<'a> {
+        schema: u32,
+        by: By,
+        since: Option<String>,
+        #[serde(serialize_with = "rows")]
+        rows: &'a Report,
+        total: Row<'a>,
+    }
+
+    fn rows<S: Serializer>(report: &Report, serializer: S) -> Result<S::Ok, S::Error> {
+        let row = |(label, totals)| Row {
+            label: Some((report.by, label)),
+            totals,
+        };
+        serializer.collect_seq(report.rows().map(row))
+    }
+
+    let document = Document {
+        schema: SCHEMA,
+        by: report.by,
+        since: report
+            .since
+            .map(|since| humantime::format_rfc3339_millis(since).to_string()),
+        rows: report,
+        total: Row {
+            label: None,
+            totals: report.total,
+        },
+    };
+    document.serialize(&mut serde_json::Serializer::with_formatter(
+        &mut *out,
+        TerminalSafe,
+    ))?;
+    out.write_all(b"\n")
+}
+
+struct Row<'a> {
+    label: Option<(By, Label<'a>)>,
+    totals: Totals,
+}
+
+impl Serialize for Row<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeMap;
+
+        let mut map = serializer.serialize_map(None)?;
+        if let Some((by, label)) = self.label {
+            for (key, text) in label_keys(by).iter().zip(label_values(by, label)) {
+                map.serialize_entry(key, &text)?;
+            }
+        }
+        map.serialize_entry("claims", &self.totals.claims)?;
+        for (key, figure) in FIGURE_KEYS.iter().zip(figures(&self.totals)) {
+            map.serialize_entry(key, &figure)?;
+        }
+        map.end()
+    }
+}
+
+/// JSON allows C1 controls and bidi overrides in a string. Escaped, they parse to the same value.
+struct TerminalSafe;
+
+impl serde_json::ser::Formatter for TerminalSafe {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        match printable(text) {
+            Cow::Borrowed(_) => out.write_all(text.as_bytes()),
+            Cow::Owned(_) => text
+                .encode_utf16()
+                .try_for_each(|unit| write!(out, "\\u{unit:04x}")),
+        }
+    }
+}
