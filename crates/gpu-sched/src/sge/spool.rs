@@ -1,0 +1,246 @@
+//! A job's spool directory, `active_jobs/JOB.TASK`, found through its shepherd.
+//!
+//! execd writes users' paths and arguments into `config` unescaped, both before and after its own
+//! keys, so a line break in one adds a line of the user's choosing. It cannot remove execd's line.
+//! Hence the ids come from the directory's name, and a key with two different values is refused.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::fcntl::OFlag;
+
+use super::resources::Resources;
+use super::shepherd::Installation;
+use super::spool_dir::{MAX_LINE, SpoolDir};
+use super::{job_file, qstat};
+
+#[derive(Debug)]
+pub struct Spool {
+    pub job_id: u32,
+    /// As in the directory's name: 1 for a job that is not an array.
+    pub task_id: u32,
+    pub is_array: bool,
+    /// Whether this is a `qrsh -inherit` task, in a directory such as `7.1/1.node1`.
+    pub is_pe_task: bool,
+    pub owner: String,
+    /// The extra group of the processes under this shepherd, if they are given one.
+    pub add_grp_id: Option<u32>,
+    /// The parallel environment.
+    pub pe: Option<String>,
+    /// The whole job's slots on this host.
+    pub host_slots: u32,
+    shepherd: u32,
+    directory: SpoolDir,
+}
+
+impl Spool {
+    /// Takes `pid` on trust: for any but a hook's own parent, ask `is_shepherd` first.
+    pub fn of_shepherd(pid: u32) -> Result<Self> {
+        Self::behind_link(Path::new(&format!("/proc/{pid}/cwd")), pid)
+    }
+
+    fn behind_link(link: &Path, shepherd: u32) -> Result<Self> {
+        let unreadable = || format!("cannot read {}: the hook must run as root@", link.display());
+        let path = link.read_link().with_context(unreadable)?;
+        let (job_id, task_id, is_pe_task) = ids_in(&path).with_context(|| {
+            format!("process {shepherd} is in {path:?}, so it is no job's shepherd")
+        })?;
+        let directory = SpoolDir::new(link).with_context(unreadable)?;
+
+        let keys = [
+            "job_id",
+            "ja_task_id",
+            "job_owner",
+            "add_grp_id",
+            "pe",
+            "host_slots",
+            "host",
+        ];
+        let [job, task, owner, group, pe, slots, host] = sole_values(&directory, "config", keys)?;
+        let array_task: u32 = required(task, "ja_task_id")?;
+        ensure!(
+            required::<u32>(job, "job_id")? == job_id && [0, task_id].contains(&array_task),
+            "the config in {path:?} describes another job"
+        );
+        let mut spool = Self {
+            job_id,
+            task_id,
+            is_array: array_task != 0,
+            is_pe_task,
+            owner: required(owner, "job_owner")?,
+            // Open Cluster Scheduler writes 0 when it tracks jobs by cgroup. That is root's group.
+            add_grp_id: Some(required(group, "add_grp_id")?).filter(|&gid| gid != 0),
+            pe: pe.filter(|name| name != "none"),
+            host_slots: required(slots, "host_slots")?,
+            shepherd,
+            directory,
+        };
+        if is_pe_task {
+            // A task's config has 0 here without hwloc, and can have every host's slots with it.
+            let host: String = required(host, "host")?;
+            spool.host_slots = spool.in_job_file(|file| job_file::slots_on(file, job_id, &host))?;
+        }
+        ensure!(
+            spool.host_slots > 0,
+            "the config in {path:?} gives the job no slot"
+        );
+        Ok(spool)
+    }
+
+    /// Checks a hook's `$job_id $ja_task_id $job_owner`. A job that is not an array has task 0.
+    pub fn check_arguments(&self, job_id: u32, task_id: u32, owner: &str) -> Result<()> {
+        let own_task = if self.is_array { self.task_id } else { 0 };
+        ensure!(
+            (job_id, task_id, owner) == (self.job_id, own_task, &self.owner),
+            "called for job {job_id}.{task_id} of {owner:?} by the shepherd of job {}.{own_task} \
+             of {:?}: the hook's arguments must be $job_id $ja_task_id $job_owner",
+            self.job_id,
+            self.owner
+        );
+        Ok(())
+    }
+
+    /// The job's hard requests: from execd's job file or, failing that, from the master.
+    pub fn resources(&self, qstat_timeout: Duration) -> Result<Resources> {
+        self.in_job_file(|file| job_file::parse(file, self.job_id))
+            .or_else(|first| {
+                Installation::of_shepherd(self.shepherd)
+                    .and_then(|installation| {
+                        qstat::query(&installation, self.job_id, qstat_timeout)
+                    })
+                    .with_context(|| format!("{first:#}; asking the master failed too"))
+            })
+    }
+
+    fn in_job_file<T>(&self, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let name = job_file::relative_path(self.job_id, self.task_id);
+        let up = if self.is_pe_task { "../../.." } else { "../.." };
+        let file = self
+            .directory
+            .read(&format!("{up}/{name}"), job_file::MAX_BYTES);
+        (file.map_err(Into::into).and_then(|file| parse(&file)))
+            .with_context(|| format!("cannot use execd's {name}"))
+    }
+
+    /// The last value of a variable in `environment`: user text, cut at 10 kB, escapes left in.
+    pub fn variable(&self, name: &str) -> io::Result<Option<String>> {
+        let mut last = None;
+        self.directory.scan("environment", |key, value| {
+            if key == name.as_bytes() {
+                last = Some(String::from_utf8_lossy(value).into_owned());
+            }
+        })?;
+        Ok(last)
+    }
+
+    /// The ids that an RSMAP resource granted, each as often as it was granted.
+    ///
+    /// execd publishes them only in `environment`, where a user can plant the variable if nothing
+    /// was granted, and can rewrite it through `__SGE_PREFIX__HGR_`. Ask only if the job requests
+    /// the resource, and accept no more ids than it requests.
+    pub fn granted_ids(&self, resource: &str) -> Result<Vec<String>> {
+        let [ids] = sole_values(
+            &self.directory,
+            "environment",
+            [&format!("SGE_HGR_{resource}")],
+        )?;
+        Ok(ids
+            .unwrap_or_default()
+            .split_whitespace()
+            .map(Into::into)
+            .collect())
+    }
+
+    /// Sets variables for the job, over any that its owner set. On failure it sets none.
+    ///
+    /// Past the job's h_fsize the error is EFBIG, provided that the caller ignores SIGXFSZ.
+    pub fn append_environment(
+        &self,
+        variables: &[(impl AsRef<str>, impl AsRef<str>)],
+    ) -> io::Result<()> {
+        // This ends an unfinished last line. The shepherd skips an empty one.
+        let mut lines = String::from("\n");
+        for (name, value) in variables {
+            let (name, value) = (name.as_ref(), value.as_ref());
+            let line = format!("{name}={value}");
+            let garbled = line.len() >= MAX_LINE || line.contains(['\n', '\0', '\\']);
+            if garbled || name.is_empty() || name.contains('=') {
+                let reason = format!("the shepherd would misread the variable {name:?}");
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
+            }
+            lines.extend([&line, "\n"]);
+        }
+        let mut file = self
+            .directory
+            .open("environment", OFlag::O_WRONLY | OFlag::O_APPEND)?;
+        let length = file.metadata()?.len();
+        file.write_all(lines.as_bytes())
+            .inspect_err(|_| _ = file.set_len(length))?;
+        // NFS reports a failed write only on close, and dropping the file would hide it.
+        Ok(nix::unistd::close(file)?)
+    }
+}
+
+/// The job, the task, and whether `path` is one level below their directory.
+fn ids_in(path: &Path) -> Option<(u32, u32, bool)> {
+    path.ancestors()
+        .take(2)
+        .enumerate()
+        .find_map(|(level, directory)| {
+            let (job, task) = directory.file_name()?.to_str()?.split_once('.')?;
+            let ids = (job.parse().ok()?, task.parse().ok()?, level == 1);
+            directory.parent()?.ends_with("active_jobs").then_some(ids)
+        })
+}
+
+/// The value of each of `keys`, unless one of them is given two different values.
+fn sole_values<const N: usize>(
+    directory: &SpoolDir,
+    file: &str,
+    keys: [&str; N],
+) -> Result<[Option<String>; N]> {
+    let mut values = [const { None }; N];
+    let mut disputed = None;
+    let scanned = directory.scan(file, |key, value| {
+        if let Some(index) = keys.iter().position(|wanted| wanted.as_bytes() == key) {
+            let value = String::from_utf8_lossy(value);
+            if *values[index].get_or_insert_with(|| value.to_string()) != value {
+                disputed = Some(keys[index]);
+            }
+        }
+    });
+    scanned.with_context(|| format!("cannot read the job's {file} file"))?;
+    match disputed {
+        Some(key) => bail!(Forged(key.to_owned())),
+        None => Ok(values),
+    }
+}
+
+fn required<T: FromStr>(value: Option<String>, key: &str) -> Result<T> {
+    (value.and_then(|value| value.parse().ok()))
+        .with_context(|| format!("the job's config file has no valid {key}"))
+}
+
+/// The job's own text imitates this key. The job is at fault, so a requeue would not help.
+#[derive(Debug)]
+pub struct Forged(String);
+
+impl std::fmt::Display for Forged {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            formatter,
+            "an argument, path or variable of this job has a line that starts with \"{}=\", \
+             which Grid Engine takes for its own: submit it without that line break",
+            self.0
+        )
+    }
+}
+
+impl std::error::Error for Forged {}
+
+#[cfg(test)]
+#[path = "spool_tests.rs"]
+mod tests;
