@@ -66,7 +66,7 @@ fn collect(child: &mut Child, deadline: Instant) -> Result<Vec<u8>> {
         }
         answer.truncate(400);
         bail!(
-            "{status}, saying {:?}: check that this is a submit or admin host",
+            "{status}, saying {:?}: qstat must work for root on this host",
             String::from_utf8_lossy(&answer).trim()
         );
     }

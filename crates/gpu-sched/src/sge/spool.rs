@@ -79,7 +79,7 @@ impl Spool {
             directory,
         };
         if is_pe_task {
-            // A task's config has 0 here without hwloc, and can have every host's slots with it.
+            // A task's config has a count only if execd was built with hwloc.
             let host: String = required(host, "host")?;
             spool.host_slots = spool.in_job_file(|file| job_file::slots_on(file, job_id, &host))?;
         }

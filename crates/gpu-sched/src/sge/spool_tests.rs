@@ -197,3 +197,11 @@ fn granted_ids_are_not_taken_from_a_smuggled_line() {
             .is::<Forged>()
     );
 }
+
+#[test]
+fn a_host_with_only_slave_tasks_knows_its_own_share() {
+    let node = Node::new("slave-task", "9876550.1/1.node2");
+    let spool = node.spool().unwrap();
+    let resources = spool.resources(Duration::ZERO).unwrap();
+    assert_eq!(resources.gpu_count("gpu", 0, spool.host_slots).unwrap(), 3);
+}
