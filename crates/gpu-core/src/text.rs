@@ -5,7 +5,8 @@ use std::borrow::Cow;
 /// `text` with visible escapes (`\n`, `\u{1b}`) for whatever could drive a terminal, start a new
 /// line or reorder the text around it. All other Unicode is kept.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(needs_escape) {
+    let is_plain_ascii = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    if is_plain_ascii || !text.contains(needs_escape) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::new();

@@ -2,6 +2,7 @@
 
 mod logs;
 mod output;
+mod reader;
 mod record;
 mod report;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use std::time::SystemTime;
 use anyhow::Context;
 use gpu_core::text::printable;
 
-use report::{Report, Tally};
+use report::{Batch, Report, Tally};
 
 const OUTPUT_BUFFER: usize = 64 << 10;
 
@@ -82,16 +83,16 @@ fn gather(args: &Args, data_dir: &Path, warn: &mut dyn FnMut(String)) -> anyhow:
             data_dir.display()
         ));
     }
-    let mut tally = Tally::new(args.by, args.since);
+    let select = |batch: &mut Batch, record: &record::Record| {
+        if args.user.as_ref().is_none_or(|user| *user == *record.user) {
+            batch.add(record, args.by, args.since);
+        }
+    };
+    let mut tally = Tally::default();
     for log in logs {
-        let count = |record: &record::Record| {
-            if args.user.as_ref().is_none_or(|user| *user == *record.user) {
-                tally.add(record);
-            }
-        };
-        logs::read(&log, count, warn).with_context(|| logs::cannot_read(&log))?;
+        reader::read(&log, &select, &mut tally, warn).with_context(|| logs::cannot_read(&log))?;
     }
-    Ok(tally.finish())
+    Ok(tally.finish(args.by, args.since))
 }
 
 fn print(report: &Report, args: &Args, out: impl Write) -> io::Result<()> {

@@ -59,62 +59,89 @@ pub(super) fn table(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let numbers = ["CLAIMS", "GPU HOURS", "kWh", "MEASURED", "IDLE", "MEASURED"];
     let labels = labels.iter().map(|heading| (heading.as_str(), Align::Left));
     let columns = Vec::from_iter(labels.chain(numbers.map(|heading| (heading, Align::Right))));
-    let label_cells =
-        |label| label_values(report.by, label).map(|text| Cell::from(text.unwrap_or("-")));
 
-    let total = label_cells(Label {
+    let total = Label {
         name: "total",
         job: Some(""),
-    })
-    .chain(number_cells(&report.total));
-    let total = Vec::from_iter(total.map(|cell| cell.styled(Style::new().bold())));
+    };
+    let mut numbers = Numbers::default();
     let mut table = Table::new(&columns);
-    let mut row = Vec::new();
     // No row has a wider number than the total, and no percentage is wider than its heading.
-    table.fit(&total);
-    for label in report.labels() {
-        row.clear();
-        row.extend(label_cells(label));
-        table.fit(&row);
+    numbers.set(&report.total);
+    table.fit(&Vec::from_iter(
+        label_cells(report.by, total).chain(numbers.cells()),
+    ));
+    let mut labels = Vec::new();
+    for (label, _) in report.rows() {
+        labels.clear();
+        labels.extend(label_cells(report.by, label));
+        table.fit(&labels);
     }
 
     table.write_headings(out)?;
-    for (label, totals) in report.rows() {
-        row.clear();
-        row.extend(label_cells(label));
-        row.extend(number_cells(&totals));
-        table.write_row(out, &row)?;
-    }
-    table.write_row(out, &total)
-}
-
-fn number_cells(totals: &Totals) -> [Cell<'static>; 6] {
-    let coverage = |seconds: f64| match seconds / totals.gpu_seconds {
-        // Rounding must not turn "nearly all" into all, or "hardly any" into none.
-        share if share > 0.0 && share < 1.0 => percent(share.clamp(0.01, 0.99)),
-        share if share.is_nan() => "-".into(),
-        share => percent(share),
+    let mut write_row = |label, totals: Totals, style| {
+        numbers.set(&totals);
+        let mut row = Vec::with_capacity(columns.len());
+        row.extend(label_cells(report.by, label).map(|cell| cell.styled(style)));
+        row.extend(numbers.cells().map(|cell| cell.styled(style)));
+        table.write_row(out, &row)
     };
-    [
-        totals.claims.to_string().into(),
-        two_decimals(totals.gpu_seconds / SECONDS_PER_HOUR),
-        totals
-            .joules
-            .map_or("-".into(), |joules| two_decimals(joules / JOULES_PER_KWH)),
-        coverage(totals.seconds_with_energy),
-        totals.idle_share().map_or("-".into(), percent),
-        coverage(totals.seconds_with_utilization),
-    ]
+    report
+        .rows()
+        .try_for_each(|(label, totals)| write_row(label, totals, Style::new()))?;
+    write_row(total, report.total, Style::new().bold())
 }
 
-/// Goes through integers, which format several times faster than floats.
-fn two_decimals(value: f64) -> Cell<'static> {
-    let hundredths = (value * 100.0).round() as u64;
-    format!("{}.{:02}", hundredths / 100, hundredths % 100).into()
+fn label_cells(by: By, label: Label<'_>) -> impl Iterator<Item = Cell<'_>> {
+    label_values(by, label).map(|text| text.unwrap_or("-").into())
 }
 
-fn percent(share: f64) -> Cell<'static> {
-    format!("{}%", (share * 100.0).round() as u64).into()
+/// The text of a row's six numbers. Over a million rows, it pays to reuse the strings and to
+/// format integers rather than floats.
+#[derive(Default)]
+struct Numbers([String; 6]);
+
+impl Numbers {
+    fn set(&mut self, totals: &Totals) {
+        let coverage = |seconds: f64| match seconds / totals.gpu_seconds {
+            // Rounding must not turn "nearly all" into all, or "hardly any" into none.
+            share if share > 0.0 && share < 1.0 => Some(share.clamp(0.01, 0.99)),
+            share => Some(share).filter(|share| !share.is_nan()),
+        };
+        self.0.iter_mut().for_each(String::clear);
+        let [claims, hours, energy, with_energy, idle, with_idle] = &mut self.0;
+        claims.push_str(itoa::Buffer::new().format(totals.claims));
+        two_decimals(hours, Some(totals.gpu_seconds / SECONDS_PER_HOUR));
+        two_decimals(energy, totals.joules.map(|joules| joules / JOULES_PER_KWH));
+        percent(with_energy, coverage(totals.seconds_with_energy));
+        percent(idle, totals.idle_share());
+        percent(with_idle, coverage(totals.seconds_with_utilization));
+    }
+
+    fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.0
+            .iter()
+            .map(|text| Cell::from(if text.is_empty() { "-" } else { text }))
+    }
+}
+
+fn hundredths(value: f64) -> u64 {
+    (value * 100.0 + 0.5) as u64
+}
+
+fn two_decimals(text: &mut String, value: Option<f64>) {
+    if let Some(value) = value.map(hundredths) {
+        text.push_str(itoa::Buffer::new().format(value / 100));
+        text.push_str(if value % 100 < 10 { ".0" } else { "." });
+        text.push_str(itoa::Buffer::new().format(value % 100));
+    }
+}
+
+fn percent(text: &mut String, share: Option<f64>) {
+    if let Some(percent) = share.map(hundredths) {
+        text.push_str(itoa::Buffer::new().format(percent));
+        text.push('%');
+    }
 }
 
 pub(super) fn csv(report: &Report, out: &mut impl Write) -> io::Result<()> {

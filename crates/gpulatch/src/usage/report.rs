@@ -1,10 +1,8 @@
 //! Groups claims into rows, compactly enough for a row to each of a million jobs.
 
-use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::time::SystemTime;
 
-use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
 
 use super::By;
@@ -14,97 +12,126 @@ use super::totals::{Account, Share, Totals};
 /// Stands between a row's name and its job. It never occurs in UTF-8.
 const SEPARATOR: u8 = 0xff;
 
+/// What some claims add to which rows. With many rows, looking one up means waiting for memory,
+/// and the waits overlap when lookups come in a run.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// Each claim's fingerprint, and how many of the keys and shares are its own.
+    claims: Vec<(u64, usize)>,
+    keys: Keys,
+    shares: Vec<Share>,
+}
+
+impl Batch {
+    pub(super) fn add(&mut self, record: &Record, by: By, since: Option<SystemTime>) {
+        let Some(part) = record.after(since) else {
+            return;
+        };
+        let before = self.shares.len();
+        if by == By::Gpu {
+            for (position, gpu) in record.gpus.iter().enumerate() {
+                self.keys.push(&[gpu.0.as_bytes()]);
+                self.shares.push(part.of_gpu(position));
+            }
+        } else {
+            let user = record.user.as_bytes();
+            match &record.job {
+                Some(job) if by == By::Job => {
+                    self.keys.push(&[user, &[SEPARATOR], job.0.as_bytes()])
+                }
+                _ => self.keys.push(&[user]),
+            }
+            self.shares.push(part.of_all_gpus());
+        }
+        self.claims
+            .push((record.fingerprint(), self.shares.len() - before));
+    }
+}
+
 /// A report in the making.
+#[derive(Default)]
 pub(super) struct Tally {
-    report: Report,
     counted_claims: HashSet<u64>,
-    /// Row numbers by key; the keys themselves are in the report.
+    /// Row numbers by key.
     rows: HashTable<u32>,
     hasher: DefaultHashBuilder,
-    key: Vec<u8>,
+    keys: Keys,
+    accounts: Vec<Account>,
+    total: Totals,
 }
 
 impl Tally {
-    pub(super) fn new(by: By, since: Option<SystemTime>) -> Self {
-        Self {
-            report: Report {
-                by,
-                since,
-                total: Totals::default(),
-                keys: Keys::default(),
-                accounts: Vec::new(),
-                order: Vec::new(),
-            },
-            counted_claims: HashSet::new(),
-            rows: HashTable::new(),
-            hasher: DefaultHashBuilder::default(),
-            key: Vec::new(),
+    pub(super) fn add(&mut self, batch: &Batch) {
+        let mut first_copies = Vec::with_capacity(batch.shares.len());
+        let mut next = 0;
+        for &(fingerprint, shares) in &batch.claims {
+            if self.counted_claims.insert(fingerprint) {
+                first_copies.extend(next..next + shares);
+            }
+            next += shares;
+        }
+        self.make_room(first_copies.len());
+        for at in first_copies {
+            self.credit(batch.keys.get(at), batch.shares[at]);
         }
     }
 
-    pub(super) fn add(&mut self, record: &Record) {
-        let Some(part) = record.after(self.report.since) else {
-            return;
-        };
-        if !self.counted_claims.insert(record.fingerprint()) {
-            return;
-        }
-        match self.report.by {
-            By::User => self.credit(&record.user, None, part.of_all_gpus()),
-            By::Job => {
-                let job = record.job.as_ref().map(|job| &*job.0);
-                self.credit(&record.user, job, part.of_all_gpus());
-            }
-            By::Gpu => {
-                for (position, gpu) in record.gpus.iter().enumerate() {
-                    self.credit(&gpu.0, None, part.of_gpu(position));
-                }
+    /// Left to grow by itself, the table would fetch the keys in random order, which is far slower.
+    fn make_room(&mut self, more: usize) {
+        if self.rows.len() + more > self.rows.capacity() {
+            self.rows = HashTable::with_capacity(self.rows.len() + more);
+            let hash = |&row: &u32| self.hasher.hash_one(self.keys.get(row as usize));
+            for row in 0..self.accounts.len() as u32 {
+                self.rows.insert_unique(hash(&row), row, hash);
             }
         }
     }
 
-    fn credit(&mut self, name: &str, job: Option<&str>, share: Share) {
-        let Report {
+    fn credit(&mut self, key: &[u8], share: Share) {
+        self.total.add(share);
+        let hash = self.hasher.hash_one(key);
+        if let Some(&row) = self
+            .rows
+            .find(hash, |&row| self.keys.get(row as usize) == key)
+        {
+            return self.accounts[row as usize].add(share);
+        }
+        let rehash = |&row: &u32| self.hasher.hash_one(self.keys.get(row as usize));
+        self.rows
+            .insert_unique(hash, self.accounts.len() as u32, rehash);
+        self.accounts.push(Account::Single(share));
+        self.keys.push(&[key]);
+    }
+
+    pub(super) fn finish(self, by: By, since: Option<SystemTime>) -> Report {
+        let Self {
+            counted_claims,
+            rows,
             keys,
             accounts,
-            total,
+            mut total,
             ..
-        } = &mut self.report;
-        total.add(share);
-        self.key.clear();
-        self.key.extend(name.as_bytes());
-        if let Some(job) = job {
-            self.key.push(SEPARATOR);
-            self.key.extend(job.as_bytes());
-        }
-        let key = self.key.as_slice();
-        let rehash = |&row: &u32| self.hasher.hash_one(keys.get(row));
-        match self.rows.entry(
-            self.hasher.hash_one(key),
-            |&row| keys.get(row) == key,
-            rehash,
-        ) {
-            Entry::Occupied(row) => accounts[*row.get() as usize].add(share),
-            Entry::Vacant(slot) => {
-                slot.insert(accounts.len() as u32);
-                accounts.push(Account::Single(share));
-                keys.push(key);
-            }
-        }
-    }
-
-    pub(super) fn finish(self) -> Report {
-        let mut report = self.report;
+        } = self;
         // A claim that is in the rows of several GPUs is still one claim.
-        report.total.claims = self.counted_claims.len() as u64;
-        drop((self.counted_claims, self.rows));
-        // Floats that are not negative sort as their bits do.
-        let size = |account: &Account| Reverse(account.totals().gpu_seconds.to_bits());
-        let mut order: Vec<_> = report.accounts.iter().map(size).zip(0..).collect();
-        let key = |row| report.keys.get(row);
-        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(key(b.1))));
-        report.order = order.into_iter().map(|(_, row)| row).collect();
-        report
+        total.claims = counted_claims.len() as u64;
+        drop((counted_claims, rows));
+        let mut order = Vec::from_iter(0..accounts.len());
+        if by != By::Job {
+            let size = |row: usize| accounts[row].totals().gpu_seconds;
+            order.sort_unstable_by(|&a, &b| {
+                size(b)
+                    .total_cmp(&size(a))
+                    .then_with(|| keys.get(a).cmp(keys.get(b)))
+            });
+        }
+        Report {
+            by,
+            since,
+            total,
+            keys,
+            accounts,
+            order,
+        }
     }
 }
 
@@ -116,24 +143,26 @@ struct Keys {
 }
 
 impl Keys {
-    fn push(&mut self, key: &[u8]) {
-        self.bytes.extend(key);
+    fn push(&mut self, pieces: &[&[u8]]) {
+        pieces
+            .iter()
+            .for_each(|piece| self.bytes.extend_from_slice(piece));
         self.ends.push(self.bytes.len());
     }
 
-    fn get(&self, row: u32) -> &[u8] {
-        let row = row as usize;
+    fn get(&self, row: usize) -> &[u8] {
         let start = row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.bytes[start..self.ends[row]]
     }
 
-    fn label(&self, row: u32) -> Label<'_> {
-        let parts = self.get(row).split(|&byte| byte == SEPARATOR);
-        let mut parts = parts.flat_map(str::from_utf8);
-        Label {
-            name: parts.next().unwrap_or_default(),
-            job: parts.next(),
-        }
+    fn label(&self, row: usize) -> Label<'_> {
+        let mut parts = self
+            .get(row)
+            .utf8_chunks()
+            .map(|chunk| (chunk.valid(), chunk.invalid()));
+        let (name, separator) = parts.next().unwrap_or_default();
+        let job = (!separator.is_empty()).then(|| parts.next().unwrap_or_default().0);
+        Label { name, job }
     }
 }
 
@@ -151,18 +180,14 @@ pub(super) struct Report {
     pub(super) total: Totals,
     keys: Keys,
     accounts: Vec<Account>,
-    order: Vec<u32>,
+    order: Vec<usize>,
 }
 
 impl Report {
-    /// The most GPU hours first, then by name.
+    /// Jobs as they were read; users and GPUs by GPU hours, most first, then by name.
     pub(super) fn rows(&self) -> impl Iterator<Item = (Label<'_>, Totals)> {
-        let row = |&row: &u32| (self.keys.label(row), self.accounts[row as usize].totals());
-        self.order.iter().map(row)
-    }
-
-    /// In no particular order.
-    pub(super) fn labels(&self) -> impl Iterator<Item = Label<'_>> {
-        (0..self.order.len() as u32).map(|row| self.keys.label(row))
+        self.order
+            .iter()
+            .map(|&row| (self.keys.label(row), self.accounts[row].totals()))
     }
 }

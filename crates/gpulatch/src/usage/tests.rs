@@ -281,3 +281,13 @@ fn a_closed_pipe_is_known_for_what_it_is_in_every_format() {
         );
     }
 }
+
+#[test]
+fn a_long_log_keeps_its_order_and_its_line_numbers() {
+    let jobs = |ids: std::ops::Range<u32>| ids.map(job).collect::<String>();
+    let node = Node::with_log(jobs(0..9000) + "{\n" + &jobs(5000..15_000));
+    let (out, warnings) = node.run(&["--by=job", "--format=csv"]).unwrap();
+    let expected = (0..15_000).map(|id| format!("alice,{id},1,2.0,,,0.0,,0.0"));
+    assert!(out.lines().skip(1).eq(expected));
+    assert!(warnings[0].contains("usage.jsonl:9001: "), "{warnings:?}");
+}
