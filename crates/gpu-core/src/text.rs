@@ -1,6 +1,6 @@
 //! Makes users' text safe to show.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display};
 
 /// `text` with visible escapes (`\n`, `\u{1b}`) for whatever could drive a terminal, start a new
 /// line or reorder the text around it. All other Unicode is kept.
@@ -18,6 +18,26 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(shown)
+}
+
+/// "a, b, c", cut short as `list_some` does.
+pub fn list(items: impl IntoIterator<Item: Display>) -> String {
+    list_some(items, ", ")
+}
+
+/// The first few items, so that a message about 80 GPUs is still one readable line.
+pub(crate) fn list_some(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
+    let mut items = items.into_iter();
+    let mut shown: Vec<String> = items
+        .by_ref()
+        .take(8)
+        .map(|item| item.to_string())
+        .collect();
+    match items.count() {
+        0 => {}
+        more => shown.push(format!("and {more} more")),
+    }
+    shown.join(separator)
 }
 
 fn needs_escape(character: char) -> bool {

@@ -1,0 +1,94 @@
+//! How hard a GPU works. These readings inform; none of them decides a claim.
+
+use super::{Handle, Reading, is_unsupported, reading};
+use nvml_wrapper::{
+    enum_wrappers::device::Clock,
+    error::{NvmlError, nvml_sym, nvml_try},
+    struct_wrappers::device::AccountingStats,
+};
+use nvml_wrapper_sys::bindings::nvmlMemory_t;
+use serde::{Deserialize, Serialize};
+
+/// `None` is a reading that is unsupported, failed or was not asked for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Load {
+    /// Percent.
+    pub utilization: Option<u32>,
+    pub memory_used: Option<u64>,
+    pub memory_free: Option<u64>,
+    pub max_clock_mhz: Option<u32>,
+}
+
+pub(super) struct Memory {
+    pub total: u64,
+    used: u64,
+    free: u64,
+}
+
+impl Handle<'_> {
+    pub fn load(&self) -> Load {
+        let memory = self.memory().ok().flatten();
+        Load {
+            utilization: self.device.utilization_rates().ok().map(|rates| rates.gpu),
+            memory_used: memory.as_ref().map(|memory| memory.used),
+            memory_free: memory.map(|memory| memory.free),
+            max_clock_mhz: self.device.max_clock_info(Clock::SM).ok(),
+        }
+    }
+
+    /// Millijoules since the driver was loaded.
+    pub fn energy(&self) -> Option<u64> {
+        self.device.total_energy_consumption().ok()
+    }
+
+    /// The driver's records of recent processes, if the site has turned accounting on.
+    pub fn accounting(&self) -> Option<Vec<AccountingStats>> {
+        self.device
+            .is_accounting_enabled()
+            .ok()
+            .filter(|&enabled| enabled)?;
+        let mut pids = self.device.accounting_pids().ok()?;
+        // nvml-wrapper pads the list with zeros if it shrinks while being read.
+        pids.retain(|&pid| pid != 0);
+        pids.into_iter()
+            .map(|pid| self.device.accounting_stats_for(pid).ok())
+            .collect()
+    }
+
+    pub(super) fn memory(&self) -> Reading<Memory> {
+        let answer = match self.device.memory_info() {
+            Ok(info) => Ok(Memory {
+                total: info.total,
+                used: info.used,
+                free: info.free,
+            }),
+            Err(error) if is_unsupported(&error) => self.memory_v1(),
+            Err(error) => Err(error),
+        };
+        match answer {
+            // Only root may ask a partitioned card, and nothing depends on the answer.
+            Err(NvmlError::NoPermission) => Ok(None),
+            other => reading("memory", other),
+        }
+    }
+
+    /// Driver 470 has only this call, which nvml-wrapper does not offer. It counts the driver's
+    /// reserved memory as used.
+    #[allow(unsafe_code)]
+    fn memory_v1(&self) -> Result<Memory, NvmlError> {
+        let call = nvml_sym(self.device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref())?;
+        let mut info = nvmlMemory_t {
+            total: 0,
+            free: 0,
+            used: 0,
+        };
+        // SAFETY: the handle is valid while `self.device` lives, and `info` is the struct that
+        // nvml.h declares for this function.
+        nvml_try(unsafe { call(self.device.handle(), &mut info) })?;
+        Ok(Memory {
+            total: info.total,
+            used: info.used,
+            free: info.free,
+        })
+    }
+}

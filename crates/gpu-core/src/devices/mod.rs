@@ -1,0 +1,114 @@
+//! The only code that calls NVML. It runs in workers alone: any call here may hang or crash.
+
+mod driver;
+mod links;
+mod load;
+mod occupancy;
+
+pub(crate) use driver::Driver;
+pub use load::Load;
+pub use occupancy::GpuProcess;
+pub(crate) use occupancy::Switch;
+
+use crate::{GpuUuid, Identity};
+use nvml_wrapper::{Device, error::NvmlError};
+use std::fmt;
+
+/// A value, `None` where this card or driver does not support the query, or a failure.
+pub(crate) type Reading<T> = Result<Option<T>, DeviceError>;
+
+#[derive(Debug)]
+pub(crate) struct DeviceError {
+    /// The driver says that the card has fallen off the bus.
+    pub lost: bool,
+    text: String,
+}
+
+impl DeviceError {
+    fn new(query: &str, error: &NvmlError) -> Self {
+        Self {
+            lost: matches!(error, NvmlError::GpuLost),
+            text: format!("cannot read its {query}: {error}"),
+        }
+    }
+}
+
+impl fmt::Display for DeviceError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+fn reading<T>(query: &str, answer: Result<T, NvmlError>) -> Reading<T> {
+    match answer {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if is_unsupported(&error) => Ok(None),
+        Err(error) => Err(DeviceError::new(query, &error)),
+    }
+}
+
+fn is_unsupported(error: &NvmlError) -> bool {
+    matches!(
+        error,
+        NvmlError::NotSupported | NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_)
+    )
+}
+
+/// A card or one MIG instance.
+pub(crate) struct Handle<'d> {
+    pub uuid: GpuUuid,
+    device: Device<'d>,
+}
+
+impl<'d> Handle<'d> {
+    fn new(device: Result<Device<'d>, NvmlError>) -> Result<Self, DeviceError> {
+        let device = device.map_err(|error| DeviceError::new("handle", &error))?;
+        let uuid = device
+            .uuid()
+            .map_err(|error| DeviceError::new("UUID", &error))?;
+        Ok(Self {
+            uuid: uuid
+                .try_into()
+                .map_err(|text| DeviceError { lost: false, text })?,
+            device,
+        })
+    }
+
+    pub fn card_identity(&self, index: u32) -> Result<Identity, DeviceError> {
+        let pci = reading("PCI address", self.device.pci_info())?;
+        Ok(Identity {
+            index: Some(index),
+            minor: reading("device number", self.device.minor_number())?,
+            pci: pci.and_then(|pci| pci.bus_id.parse().ok()),
+            partitioned: reading("MIG mode", self.device.mig_mode())?
+                .is_some_and(|mig| mig.current != 0),
+            ..self.identity(None)?
+        })
+    }
+
+    pub fn identity(&self, parent: Option<&GpuUuid>) -> Result<Identity, DeviceError> {
+        Ok(Identity {
+            name: reading("name", self.device.name())?.unwrap_or_default(),
+            memory: self.memory()?.map(|memory| memory.total),
+            parent: parent.cloned(),
+            ..Identity::unknown(self.uuid.clone(), None)
+        })
+    }
+
+    pub fn instances(&self) -> Result<Vec<Handle<'d>>, DeviceError> {
+        // The count is of slots, some of which are empty.
+        let slots = reading("MIG instances", self.device.mig_device_count())?.unwrap_or(0);
+        (0..slots)
+            .map(|slot| self.device.mig_device_by_index(slot))
+            .filter(|device| !matches!(device, Err(NvmlError::NotFound)))
+            .map(Handle::new)
+            .collect()
+    }
+
+    /// nvml-wrapper wants an owned or mutable `Device` for calls that change nothing in it.
+    #[allow(unsafe_code)]
+    fn owned_device(&self) -> Device<'d> {
+        // SAFETY: the handle came from this NVML instance, and is valid for as long as that lives.
+        unsafe { Device::new(self.device.handle(), self.device.nvml()) }
+    }
+}

@@ -1,0 +1,254 @@
+//! Measures what a claim did with its GPUs. What was not measured stays `None`.
+//!
+//! Energy is the difference of the card's counter. Utilisation and memory come from the driver's
+//! accounting if the site has it on, and otherwise from the samples that the sensor and the health
+//! check take as they go.
+
+use crate::{
+    Claim, GpuUuid, Node, Snapshot, UsageRecord, audit, cards::Cards, devices::Handle, usage_log,
+};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+const SHELF: &str = "samples";
+
+/// One GPU of one claim.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Measured {
+    joules: Option<f64>,
+    activity: Option<Activity>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Activity {
+    utilization: Option<f64>,
+    peak_memory: Option<u64>,
+    used: Option<bool>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Samples {
+    gpus: BTreeMap<GpuUuid, Tally>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Tally {
+    /// Of utilisation readings, which `activity` holds the mean of.
+    count: u32,
+    activity: Activity,
+    /// The first of the latest unbroken run of samples at 0%.
+    #[serde(with = "humantime_serde")]
+    idle_since: Option<SystemTime>,
+}
+
+/// In the order of `claim.gpus`.
+pub(crate) fn measure(cards: &Cards, claim: &Claim) -> Vec<Measured> {
+    let read = |handle: &Handle, at_start: Option<u64>| Measured {
+        // The counter starts again when the driver is reloaded.
+        joules: at_start
+            .and_then(|at_start| handle.energy()?.checked_sub(at_start))
+            .map(|used| used as f64 / 1000.0),
+        activity: accounted(handle, claim.start),
+    };
+    let measurable = claim.is_from_this_boot() && !claim.shared;
+    let gpus = claim
+        .gpus
+        .iter()
+        .zip(&claim.energy_at_start)
+        .filter(|_| measurable);
+    gpus.map(|(gpu, &at_start)| {
+        cards
+            .visit(gpu, |handle| read(handle, at_start))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    })
+    .collect()
+}
+
+/// The driver's records name no job, but nobody else had the card since `start`.
+fn accounted(handle: &Handle, start: SystemTime) -> Option<Activity> {
+    let began = |micros| UNIX_EPOCH + Duration::from_micros(micros);
+    let mut records = handle.accounting()?;
+    records.retain(|record| began(record.start_time) >= start);
+    let percent_seconds = records.iter().map(|record| {
+        // A process that is still running has no duration yet.
+        let ran = if record.is_running {
+            began(record.start_time).elapsed().ok()?
+        } else {
+            Duration::from_millis(record.time)
+        };
+        Some(f64::from(record.gpu_utilization?) * ran.as_secs_f64())
+    });
+    let held = start.elapsed().ok()?.as_secs_f64();
+    Some(Activity {
+        utilization: percent_seconds
+            .sum::<Option<f64>>()
+            .map(|sum| (sum / held).clamp(0.0, 100.0).abs()),
+        peak_memory: records
+            .iter()
+            .try_fold(0, |peak, record| Some(record.max_memory_usage?.max(peak))),
+        used: Some(!records.is_empty()),
+    })
+}
+
+/// Adds the snapshot's readings to each claim's tally. A sample that cannot be stored is skipped.
+pub(crate) fn sample(node: &Node, snapshot: &Snapshot) {
+    let shelf = node.state(SHELF);
+    for claim in snapshot
+        .records
+        .claims
+        .iter()
+        .filter(|claim| claim.granted && !claim.shared)
+    {
+        let mut samples = samples_of(node, claim);
+        for gpu in snapshot
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.owners.contains(&claim.id) && !gpu.is_unread())
+        {
+            let Tally {
+                count,
+                activity,
+                idle_since,
+            } = samples.gpus.entry(gpu.identity.uuid.clone()).or_default();
+            if let Some(percent) = gpu.load.utilization {
+                *count += 1;
+                let mean = activity.utilization.get_or_insert(0.0);
+                *mean += (f64::from(percent) - *mean) / f64::from(*count);
+                *idle_since = (percent == 0).then(|| idle_since.unwrap_or_else(SystemTime::now));
+            }
+            let has_process = gpu.processes.as_ref().map(|list| !list.is_empty());
+            activity.used = activity
+                .used
+                .max(has_process)
+                .max(gpu.load.utilization.map(|percent| percent > 0));
+            activity.peak_memory = activity.peak_memory.max(gpu.load.memory_used);
+        }
+        let _ = shelf.write(claim.id.as_str(), &samples);
+    }
+    // A sample can land just after its claim's release.
+    for id in shelf
+        .names()
+        .unwrap_or_default()
+        .iter()
+        .filter_map(|name| name.parse().ok())
+    {
+        if matches!(node.ledger.record(&id), Ok(None)) {
+            let _ = shelf.remove(id.as_str());
+        }
+    }
+    shelf.discard_drafts();
+}
+
+/// To be read before the claim's record is removed, after which they may go at any time.
+pub(crate) fn samples_of(node: &Node, claim: &Claim) -> Samples {
+    node.state(SHELF)
+        .read(claim.id.as_str())
+        .ok()
+        .flatten()
+        .unwrap_or_default()
+}
+
+impl Node {
+    /// For how long every sample has found this GPU of the claim at 0%.
+    pub fn idle_for(&self, claim: &Claim, gpu: &GpuUuid) -> Option<Duration> {
+        samples_of(self, claim)
+            .gpus
+            .get(gpu)?
+            .idle_since?
+            .elapsed()
+            .ok()
+    }
+}
+
+/// Appends the line for a claim that has just ended. `measured` is empty if no driver answered.
+pub(crate) fn log_usage(
+    node: &Node,
+    claim: &Claim,
+    samples: &Samples,
+    mut measured: Vec<Measured>,
+) -> UsageRecord {
+    measured.resize_with(claim.gpus.len(), Measured::default);
+    let _ = node.state(SHELF).remove(claim.id.as_str());
+    let sampled = |uuid| samples.gpus.get(uuid).map(|tally| tally.activity);
+    let activities: Vec<Option<Activity>> = measured
+        .iter()
+        .zip(&claim.gpus)
+        .map(|(read, gpu)| read.activity.or(sampled(&gpu.uuid)))
+        .collect();
+    let source = if measured.iter().all(|read| read.activity.is_some()) {
+        "accounting"
+    } else {
+        "samples"
+    };
+
+    let utilizations: Vec<Option<f64>> = activities
+        .iter()
+        .map(|activity| activity.as_ref()?.utilization)
+        .collect();
+    let used: Vec<Option<bool>> = activities
+        .iter()
+        .map(|activity| activity.as_ref()?.used)
+        .collect();
+    let tenths = |value: f64| (value * 10.0).round() / 10.0;
+    let record = UsageRecord {
+        schema: 1,
+        claim: claim.id.to_string(),
+        host: nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+        user: claim.user.clone(),
+        scheduler: claim.scheduler.clone(),
+        job: claim.job.clone(),
+        gpus: claim.gpus.iter().map(|gpu| gpu.uuid.to_string()).collect(),
+        start: claim.start,
+        end: end_of(claim),
+        energy_joules: measured
+            .iter()
+            .map(|read| read.joules)
+            .sum::<Option<f64>>()
+            .map(|sum| (sum * 1000.0).round() / 1000.0),
+        mean_utilization: utilizations
+            .iter()
+            .copied()
+            .sum::<Option<f64>>()
+            .map(|sum| tenths(sum / claim.gpus.len() as f64)),
+        peak_memory_bytes: activities
+            .iter()
+            .filter_map(|activity| activity.as_ref()?.peak_memory)
+            .max(),
+        used: if used.contains(&Some(true)) {
+            Some(true)
+        } else {
+            used.iter().all(Option::is_some).then_some(false)
+        },
+        measured_by: activities
+            .iter()
+            .any(Option::is_some)
+            .then(|| source.into()),
+        gpu_energy_joules: measured.iter().map(|read| read.joules).collect(),
+        gpu_utilization: utilizations
+            .iter()
+            .map(|percent| percent.map(tenths))
+            .collect(),
+    };
+    if let Err(error) = usage_log::append(&node.config.data_dir, &record) {
+        let failure = crate::Failure::io("log usage in", &node.config.data_dir, &error);
+        audit::warn(&node.config, format!("after id={}: {failure}", claim.id));
+    }
+    record
+}
+
+/// A claim from an earlier boot ended with that boot at the latest.
+fn end_of(claim: &Claim) -> SystemTime {
+    use nix::time::{ClockId, clock_gettime};
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME)
+        .ok()
+        .filter(|_| !claim.is_from_this_boot());
+    (SystemTime::now() - uptime.map_or(Duration::ZERO, Duration::from)).max(claim.start)
+}
