@@ -99,7 +99,7 @@ impl fmt::Display for Mode {
 }
 
 /// How a person or a scheduler points at one GPU.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Selector {
     Index(u32),

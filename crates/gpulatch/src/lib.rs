@@ -1,4 +1,22 @@
 //! The commands. Each binary is one call into this library.
 
-pub mod table;
-pub mod usage;
+mod admin;
+mod claim;
+mod cli;
+mod desk;
+mod helper;
+mod hook;
+mod manual;
+mod release;
+mod shell;
+mod shelter;
+mod status;
+mod table;
+mod usage;
+
+pub use admin::main as gpulatch;
+pub use claim::main as gpu_claim;
+pub use helper::main as helper;
+pub use hook::{epilog as gpu_epilog, prolog as gpu_prolog};
+pub use release::main as gpu_release;
+pub use status::main as gpu_status;

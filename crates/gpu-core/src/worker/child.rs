@@ -66,7 +66,7 @@ impl<'n> Child<'n> {
         let (socket, their_socket) = UnixStream::pair().map_err(|error| failed(&error))?;
         let whereabouts = Whereabouts::new().map_err(|error| failed(&error))?;
         let supervisor = unistd::getpid();
-        // SAFETY: no gpulatch command starts a thread, so the child inherits no held lock.
+        // SAFETY: no command that uses a worker starts a thread, so the child inherits no held lock.
         match unsafe { unistd::fork() }.map_err(|error| failed(&error))? {
             ForkResult::Parent { child } => Ok(Self {
                 node,

@@ -1,0 +1,93 @@
+//! `gpulatch`: administration, and delivery of variables inside a job.
+
+mod service;
+
+use crate::{
+    claim,
+    cli::{self, ConfigFlag},
+    hook::{self, Role},
+    release, status, usage,
+};
+use clap::{CommandFactory, Parser, Subcommand};
+use gpu_core::{Kind, Result};
+use std::process::ExitCode;
+
+/// Set up, check and look after a gpulatch node
+#[derive(Parser)]
+#[command(name = "gpulatch", version)]
+struct Args {
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Withhold GPUs from new claims. Running jobs finish, and the drain outlives a reboot
+    Drain {
+        #[command(flatten)]
+        gpus: service::Which,
+        /// Why, for gpu-status to show
+        #[arg(long, value_name = "TEXT", default_value = "no reason given")]
+        reason: String,
+    },
+    /// Return drained GPUs to service, and dismiss the Xids that withhold them
+    Resume(service::Which),
+    /// Drop cards that were removed for good
+    Forget(service::Which),
+    /// Report GPU hours, energy and idle share
+    Usage(usage::Args),
+    /// Print shell completions
+    Completions {
+        shell: clap_complete::Shell,
+        /// Only for this command [default: all of them]
+        command: Option<String>,
+    },
+}
+
+pub fn main() -> ExitCode {
+    cli::finish(run(Args::parse()))
+}
+
+fn run(Args { config, command }: Args) -> Result<()> {
+    match command {
+        Command::Drain { gpus, reason } => service::drain(config.load()?, &gpus, &reason),
+        Command::Resume(gpus) => service::resume(config.load()?, &gpus),
+        Command::Forget(gpus) => service::forget(config.load()?, &gpus),
+        Command::Usage(args) => {
+            let data_dir = crate::desk::for_viewing(config.load()?).data_dir;
+            usage::run(&args, &data_dir)
+                .map_err(|error| Kind::BadUsage.because(format!("{error:#}")))
+        }
+        Command::Completions { shell, command } => completions(shell, command.as_deref()),
+    }
+}
+
+/// Every command that people type.
+fn commands() -> Vec<clap::Command> {
+    vec![
+        Args::command(),
+        claim::Args::command(),
+        release::Args::command(),
+        status::Args::command(),
+        hook::command(Role::Prolog),
+        hook::command(Role::Epilog),
+    ]
+}
+
+fn completions(shell: clap_complete::Shell, only: Option<&str>) -> Result<()> {
+    let mut script = Vec::new();
+    for mut command in commands()
+        .into_iter()
+        .filter(|command| only.is_none_or(|name| name == command.get_name()))
+    {
+        let name = command.get_name().to_owned();
+        clap_complete::generate(shell, &mut command, name, &mut script);
+    }
+    if script.is_empty() {
+        let names = gpu_core::text::list(commands().iter().map(clap::Command::get_name));
+        return Err(Kind::BadUsage.because(format!("no such command; choose one of {names}")));
+    }
+    cli::print(&String::from_utf8_lossy(&script))
+}
