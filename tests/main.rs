@@ -1,4 +1,5 @@
 //! End-to-end tests: the built binaries, a simulated driver, real schedulers.
 
 mod as_root;
+mod configuration;
 mod support;
