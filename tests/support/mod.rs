@@ -8,6 +8,7 @@ mod machine;
 mod node;
 mod sge;
 mod slurm;
+mod sudo;
 mod wait;
 
 use std::fmt;
