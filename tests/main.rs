@@ -2,4 +2,9 @@
 
 mod as_root;
 mod configuration;
+mod health;
+mod manual;
+mod promises;
+mod sensor;
 mod support;
+mod torque;

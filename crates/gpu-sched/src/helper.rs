@@ -3,7 +3,7 @@
 //! The helper's one argument picks the sudoers rule. It reads one JSON request on stdin and writes
 //! JSON lines. No request has a place for a path, a uid, a pid or a job id.
 
-use gpu_core::{Claim, ClaimId, Config, Failure, Kind, Result, Selector};
+use gpu_core::{Claim, ClaimId, Config, Failure, Kind, Process, Result, Selector};
 use serde::{Deserialize, Serialize};
 use std::{
     io::{BufRead, BufReader},
@@ -12,6 +12,13 @@ use std::{
 };
 
 const SUDO: &str = "/usr/bin/sudo";
+
+/// Who is calling, as the helper worked it out.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub uid: u32,
+    pub process: Process,
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

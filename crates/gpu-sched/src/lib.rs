@@ -2,11 +2,16 @@
 //!
 //! This crate serves the gpulatch commands, and is no interface of its own.
 
+mod condor;
 pub mod helper;
 mod hook;
+pub mod report;
 mod scheduler;
+pub mod setup;
 pub mod sge;
+mod slurm;
 mod summary;
+pub mod torque;
 
 pub use hook::{ExitCodes, Hook, say};
 pub use scheduler::{Scheduler, is_in_batch_job};

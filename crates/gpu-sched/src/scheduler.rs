@@ -1,7 +1,8 @@
 //! The schedulers, and which of them a process runs under.
 
-use crate::{ExitCodes, Hook, sge};
-use gpu_core::{Claim, Kind, Node, Process, Released, Result};
+use crate::{ExitCodes, Hook, condor, helper::Caller, sge, slurm, torque};
+use gpu_core::{Claim, Config, Kind, Node, Process, Released, Result};
+use std::{ffi::OsString, process::Command};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheduler {
@@ -48,38 +49,68 @@ impl Scheduler {
     pub fn prolog(self, hook: &Hook) -> Result<()> {
         match self {
             Self::Sge => sge::prolog(hook),
-            _ => Err(Kind::BadUsage.because("no prolog for this scheduler")),
+            Self::Torque => torque::prolog(hook),
+            Self::Slurm => slurm::prolog(hook),
+            Self::Condor => condor::prolog(hook),
         }
     }
 
     pub fn epilog(self, hook: &Hook) -> Result<()> {
         match self {
             Self::Sge => sge::epilog(hook),
-            _ => Err(Kind::BadUsage.because("no epilog for this scheduler")),
+            Self::Torque => torque::epilog(hook),
+            Self::Slurm => slurm::epilog(hook),
+            Self::Condor => condor::epilog(hook),
         }
     }
 
     /// What a prolog that refuses its job exits with.
-    pub fn exit_codes(self, _hook: &Hook) -> ExitCodes {
-        sge::EXIT_CODES
+    pub fn exit_codes(self, hook: &Hook) -> ExitCodes {
+        match self {
+            Self::Sge => sge::EXIT_CODES,
+            Self::Torque => torque::exit_codes(hook),
+            Self::Slurm => slurm::exit_codes(hook),
+            Self::Condor => condor::exit_codes(hook),
+        }
     }
-}
 
-impl Scheduler {
-    /// For the root helper: claims for the job that `caller`, a process of the user `uid`, runs in.
-    /// `None` if the job has no GPU here.
+    /// For `gpulatch start`: the job that `words` name, with its claim's variables set.
+    pub fn start(config: Result<Config>, words: &[OsString]) -> Result<Command> {
+        match Self::above(Process::current()?) {
+            Some((Self::Sge, shepherd)) => sge::start(config, shepherd, words),
+            Some((Self::Torque, mom)) => torque::start(config, mom, words),
+            _ => Err(Kind::BadUsage.because(
+                "only Grid Engine, as starter_method, and TORQUE, as $job_starter, run this",
+            )),
+        }
+    }
+
+    /// For the root helper: claims for the job that `caller` runs in. `None` if it has no GPU here.
     pub fn claim_for_job(
-        _node: &Node,
-        _caller: Process,
-        _uid: u32,
-        _multi_process: bool,
+        node: &Node,
+        caller: Caller,
+        multi_process: bool,
     ) -> Result<Option<Claim>> {
-        Err(Kind::NotPermitted.because("the caller is in no job that claims through the helper"))
+        match Self::above(caller.process) {
+            Some((Self::Sge, shepherd)) => {
+                sge::claim_for_job(node, caller, shepherd, multi_process)
+            }
+            Some((Self::Torque, mom)) => torque::claim_for_job(node, caller, mom, multi_process),
+            Some((Self::Condor, starter)) => {
+                condor::claim_for_job(node, caller, starter, multi_process)
+            }
+            _ => Err(Kind::NotPermitted
+                .because("the caller is in no job that claims through the helper")),
+        }
     }
 
     /// For the root helper: ends that job's claim.
-    pub fn release_for_job(_node: &Node, _caller: Process, _uid: u32) -> Result<Released> {
-        Err(Kind::NotPermitted.because("the caller is in no job that releases through the helper"))
+    pub fn release_for_job(node: &Node, caller: Caller) -> Result<Released> {
+        match Self::above(caller.process) {
+            Some((Self::Condor, starter)) => condor::release_for_job(node, caller, starter),
+            _ => Err(Kind::NotPermitted
+                .because("the caller is in no job that releases through the helper")),
+        }
     }
 }
 

@@ -70,6 +70,10 @@ fn serve(config: Config, rule: &str, sudo_uid: Option<u32>) -> Result<Option<Out
     }
 
     let node = Node::open(config)?;
+    let in_job = gpu_sched::helper::Caller {
+        uid: caller.uid,
+        process: caller.process,
+    };
     let warned = |warnings| {
         Some(Outcome {
             claim: None,
@@ -80,15 +84,13 @@ fn serve(config: Config, rule: &str, sudo_uid: Option<u32>) -> Result<Option<Out
         Call::Claim(asked) => claim(&node, caller, &asked).map(|_| None)?,
         Call::Release { ids, all } => warned(caller.release(&node, &ids, all)?),
         Call::ClaimForJob { multi_process } => {
-            let claim = Scheduler::claim_for_job(&node, caller.process, caller.uid, multi_process)?;
+            let claim = Scheduler::claim_for_job(&node, in_job, multi_process)?;
             Some(Outcome {
                 claim,
                 warnings: Vec::new(),
             })
         }
-        Call::ReleaseForJob => {
-            warned(Scheduler::release_for_job(&node, caller.process, caller.uid)?.warnings)
-        }
+        Call::ReleaseForJob => warned(Scheduler::release_for_job(&node, in_job)?.warnings),
     })
 }
 

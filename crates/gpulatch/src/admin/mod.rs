@@ -5,8 +5,9 @@ mod service;
 use crate::{
     claim,
     cli::{self, ConfigFlag},
+    health,
     hook::{self, Role},
-    release, status, usage,
+    in_job, release, sensor, status, usage,
 };
 use clap::{CommandFactory, Parser, Subcommand};
 use gpu_core::{Kind, Result};
@@ -38,6 +39,10 @@ enum Command {
     Forget(service::Which),
     /// Report GPU hours, energy and idle share
     Usage(usage::Args),
+    /// Print the variables of the job that this shell runs in, for eval
+    Env(in_job::EnvArgs),
+    /// Set a job's variables and execute it. The scheduler runs this as its starter
+    Start(in_job::StartArgs),
     /// Print shell completions
     Completions {
         shell: clap_complete::Shell,
@@ -47,7 +52,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    cli::finish(run(Args::parse()))
+    in_job::as_starter().unwrap_or_else(|| cli::finish(run(Args::parse())))
 }
 
 fn run(Args { config, command }: Args) -> Result<()> {
@@ -60,6 +65,8 @@ fn run(Args { config, command }: Args) -> Result<()> {
             usage::run(&args, &data_dir)
                 .map_err(|error| Kind::BadUsage.because(format!("{error:#}")))
         }
+        Command::Env(args) => in_job::env(&config, &args),
+        Command::Start(_) => Err(Kind::BadUsage.because("start needs the job to run")),
         Command::Completions { shell, command } => completions(shell, command.as_deref()),
     }
 }
@@ -71,6 +78,8 @@ fn commands() -> Vec<clap::Command> {
         claim::Args::command(),
         release::Args::command(),
         status::Args::command(),
+        sensor::Args::command(),
+        health::Args::command(),
         hook::command(Role::Prolog),
         hook::command(Role::Epilog),
     ]

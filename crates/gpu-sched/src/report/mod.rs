@@ -1,0 +1,1 @@
+//! What the sensor tells each scheduler.

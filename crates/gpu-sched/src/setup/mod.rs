@@ -1,0 +1,1 @@
+//! Hooks gpulatch into a scheduler, and takes it out again.

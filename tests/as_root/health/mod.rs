@@ -1,0 +1,1 @@
+//! The sensor and the health check, as real schedulers see them.

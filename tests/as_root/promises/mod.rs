@@ -1,0 +1,1 @@
+//! The promises that need root to test.

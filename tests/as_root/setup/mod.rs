@@ -1,0 +1,1 @@
+//! Packages, `gpulatch setup` and `gpulatch doctor`.

@@ -1,0 +1,1 @@
+//! Ordinary users, through real sudo.

@@ -1,0 +1,1 @@
+//! gpu-health, drains and the clean-up after a job.

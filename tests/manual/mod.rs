@@ -1,0 +1,1 @@
+//! gpu-claim, gpu-release and gpu-status.

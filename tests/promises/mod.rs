@@ -1,0 +1,1 @@
+//! The promises of docs/architecture.md, under races, kills and faults.

@@ -1,0 +1,1 @@
+//! TORQUE's hooks.
