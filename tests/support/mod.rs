@@ -1,7 +1,5 @@
 //! What the end-to-end tests share: a simulated node, and ways to run commands and wait for them.
 #![allow(dead_code, unused_imports)]
-// Clippy's allowance for tests does not reach their helpers.
-#![allow(clippy::unwrap_used)]
 
 mod condor;
 mod machine;
