@@ -1,1 +1,6 @@
-//! The promises of docs/architecture.md, under races, kills and faults.
+//! The nine promises of docs/architecture.md, through the built commands.
+// Clippy's allowance for tests does not reach their helpers.
+#![allow(clippy::unwrap_used)]
+
+pub mod claims;
+mod no_setter;
