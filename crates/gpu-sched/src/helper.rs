@@ -7,17 +7,27 @@ use gpu_core::{Claim, ClaimId, Config, Failure, Kind, Process, Result, Selector}
 use serde::{Deserialize, Serialize};
 use std::{
     io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
     process::{Command, Stdio},
     time::Duration,
 };
 
 const SUDO: &str = "/usr/bin/sudo";
 
-/// Who is calling, as the helper worked it out.
+/// Who is asking: this process, or whoever the helper found above its sudo.
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub uid: u32,
     pub process: Process,
+}
+
+impl Caller {
+    pub fn myself() -> Result<Self> {
+        Ok(Self {
+            uid: nix::unistd::geteuid().as_raw(),
+            process: Process::current()?,
+        })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,7 +92,12 @@ impl Call {
                 "cannot reach the root helper through {SUDO}: {error}"
             ))
         };
-        let mut sudo = Command::new(SUDO)
+        let mut sudo = Command::new(SUDO);
+        if matches!(self, Self::Release { .. }) {
+            // Out of reach of a second Ctrl-C, which would leave the modes unrestored.
+            sudo.process_group(0);
+        }
+        let mut sudo = sudo
             .args(["-n", "--"])
             .arg(&config.helper)
             .arg(self.rule())

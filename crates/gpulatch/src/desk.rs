@@ -1,9 +1,9 @@
 //! Decides which ledger a manual command uses, and how it gets at it.
 
-use crate::{cli::ConfigFlag, manual::Caller};
+use crate::{cli::ConfigFlag, manual};
 use gpu_core::{Claim, ClaimId, Config, Failure, Kind, Mode, Node, Result, Selector, trust};
 use gpu_sched::{
-    helper::{Call, ManualClaim},
+    helper::{Call, Caller, ManualClaim},
     say,
 };
 use nix::unistd::{AccessFlags, access, geteuid};
@@ -100,7 +100,7 @@ impl Desk {
         }
 
         let node = Node::open(self.config.clone())?;
-        let mut request = caller.request(&node, asked)?;
+        let mut request = manual::request(caller, &node, asked)?;
         if let Route::WithinJob(job) = &self.route {
             request.wanted.permitted = Some(
                 job.gpus
@@ -139,7 +139,12 @@ impl Desk {
                 return Err(Kind::NotPermitted
                     .because(format!("claim {} is this job's, and ends with it", job.id)));
             }
-            _ => Caller::myself()?.release(&Node::open(self.config.clone())?, ids, all)?,
+            _ => manual::release(
+                Caller::myself()?,
+                &Node::open(self.config.clone())?,
+                ids,
+                all,
+            )?,
         };
         warnings.iter().for_each(say);
         Ok(())

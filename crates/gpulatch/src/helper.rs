@@ -3,11 +3,11 @@
 //! It takes no option and reads only the system's configuration. The user comes from sudo, and the
 //! calling process and its job from /proc.
 
-use crate::{cli, desk, manual::Caller, shelter};
+use crate::{cli, desk, manual, shelter};
 use gpu_core::{Claim, Config, Kind, Node, Process, Result, audit, trust};
 use gpu_sched::{
     Scheduler,
-    helper::{Call, ManualClaim, Outcome, Reply},
+    helper::{Call, Caller, ManualClaim, Outcome, Reply},
 };
 use std::{io::Read, process::ExitCode, time::Duration};
 
@@ -70,10 +70,6 @@ fn serve(config: Config, rule: &str, sudo_uid: Option<u32>) -> Result<Option<Out
     }
 
     let node = Node::open(config)?;
-    let in_job = gpu_sched::helper::Caller {
-        uid: caller.uid,
-        process: caller.process,
-    };
     let warned = |warnings| {
         Some(Outcome {
             claim: None,
@@ -82,15 +78,15 @@ fn serve(config: Config, rule: &str, sudo_uid: Option<u32>) -> Result<Option<Out
     };
     Ok(match call {
         Call::Claim(asked) => claim(&node, caller, &asked).map(|_| None)?,
-        Call::Release { ids, all } => warned(caller.release(&node, &ids, all)?),
+        Call::Release { ids, all } => warned(manual::release(caller, &node, &ids, all)?),
         Call::ClaimForJob { multi_process } => {
-            let claim = Scheduler::claim_for_job(&node, in_job, multi_process)?;
+            let claim = Scheduler::claim_for_job(&node, caller, multi_process)?;
             Some(Outcome {
                 claim,
                 warnings: Vec::new(),
             })
         }
-        Call::ReleaseForJob => warned(Scheduler::release_for_job(&node, in_job)?.warnings),
+        Call::ReleaseForJob => warned(Scheduler::release_for_job(&node, caller)?.warnings),
     })
 }
 
@@ -104,7 +100,7 @@ fn claim(node: &Node, caller: Caller, asked: &ManualClaim) -> Result<Claim> {
     {
         return Err(desk::in_batch_job());
     }
-    let request = caller.request(node, asked)?;
+    let request = manual::request(caller, node, asked)?;
     let mut told = None;
     let waiting = |why: &gpu_core::Failure, place| {
         if told.replace((why.message.clone(), place)) != Some((why.message.clone(), place)) {
