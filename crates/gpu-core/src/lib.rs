@@ -47,6 +47,7 @@ pub use pci::PciAddress;
 pub use process::{Process, ProcessInfo, user_name};
 pub use release::Released;
 pub use snapshot::{Cause, Display, Gpu, Reason, Snapshot, State};
+pub use store::Shelf;
 pub use survey::Detail;
 pub use text::printable;
 pub use usage_log::UsageRecord;

@@ -45,7 +45,7 @@ impl Node {
     }
 
     /// Files that mean nothing after a reboot.
-    pub(crate) fn state(&self, dir: &str) -> Shelf {
+    pub fn state(&self, dir: &str) -> Shelf {
         Shelf::new(self.config.state_dir.join(dir), Survives::Kill)
     }
 

@@ -95,7 +95,7 @@ impl ProcessInfo {
         Self::read(pid).ok().flatten()
     }
 
-    pub(crate) fn all() -> io::Result<Vec<Self>> {
+    pub fn all() -> io::Result<Vec<Self>> {
         let mut all = Vec::new();
         for entry in fs::read_dir("/proc")? {
             if let Some(pid) = entry?

@@ -21,13 +21,13 @@ pub(crate) enum Survives {
 }
 
 /// A directory of `NAME.json` files. It is created by the first write.
-pub(crate) struct Shelf {
+pub struct Shelf {
     dir: PathBuf,
     survives: Survives,
 }
 
 impl Shelf {
-    pub fn new(dir: PathBuf, survives: Survives) -> Self {
+    pub(crate) fn new(dir: PathBuf, survives: Survives) -> Self {
         Self { dir, survives }
     }
 

@@ -39,9 +39,7 @@ impl Node {
     ) -> Result<Claim> {
         let began = Instant::now();
         let caller = request.caller.map_or_else(Process::current, Ok)?;
-        let ticket = (request.is_manual() && !request.wait.is_zero())
-            .then(|| Ticket::draw(self, request, caller))
-            .transpose()?;
+        let mut ticket = None;
         let mut retry = FIRST_RETRY;
         loop {
             // Taken before the attempt, so that a release during it is not missed.
@@ -57,6 +55,10 @@ impl Node {
                 }
                 outcome => return outcome,
             };
+            // Not before it has to wait: a place in line keeps others off GPUs that are free.
+            if request.is_manual() && ticket.is_none() {
+                ticket = Some(Ticket::draw(self, request, caller)?);
+            }
             waiting(&shortage, ahead.len() + 1);
 
             let paused = Instant::now();
@@ -97,12 +99,13 @@ impl Node {
         ahead: &[Waiter],
         deliver: &mut impl FnMut(&Claim) -> Result<()>,
     ) -> Result<Claim> {
+        // First, so that a deferred Ctrl-Z takes effect with no lock held.
+        let _interrupts = Interrupts::defer();
         // Two claims of one user must not both find room in the same quota.
         let _admission = request
             .quota
             .map(|_| self.ledger.admit_one(self.config.nvml_timeout))
             .transpose()?;
-        let _interrupts = Interrupts::defer();
         let pending = pending_record(request)?;
         self.ledger.write(&pending)?;
 
