@@ -5,6 +5,7 @@
 mod condor;
 pub mod helper;
 mod hook;
+mod login;
 pub mod report;
 mod scheduler;
 pub mod setup;
@@ -14,4 +15,5 @@ mod summary;
 pub mod torque;
 
 pub use hook::{ExitCodes, Hook, say};
+pub use login::login_variables;
 pub use scheduler::{Scheduler, is_in_batch_job};
