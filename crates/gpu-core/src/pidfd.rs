@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use nix::{libc, sys::signal::Signal};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 pub(crate) struct Pidfd(OwnedFd);
 
@@ -29,5 +29,12 @@ impl Pidfd {
                 0,
             ) == 0
         }
+    }
+}
+
+/// Readable once the process has ended.
+impl AsFd for Pidfd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -67,6 +67,10 @@ impl Shelf {
             #[serde(flatten)]
             body: &'a T,
         }
+        // Nothing else would ever clear these away, not even a reboot.
+        if self.survives == Survives::PowerCut {
+            self.discard_drafts();
+        }
         let path = self.path(name);
         serde_json::to_string(&Versioned {
             schema: SCHEMA,

@@ -8,7 +8,10 @@
 //! Between attempts nothing is held.
 
 mod queue;
+mod quota;
 mod request;
+mod seize;
+mod shortage;
 mod take;
 mod topology;
 

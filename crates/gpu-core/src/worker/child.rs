@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::{Interrupts, Whereabouts};
-use crate::{Kind, Node, Result, cards::Cards, devices::Driver, reconcile};
+use crate::{Kind, Node, Result, cards::Cards, devices::Driver, pidfd::Pidfd, reconcile};
 use nix::{
     libc,
-    poll::{PollFd, PollFlags, poll},
+    poll::{PollFd, PollFlags, ppoll},
     sys::{
         prctl,
         signal::{Signal::SIGKILL, kill},
@@ -19,14 +19,13 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Read, Write},
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd},
         unix::net::UnixStream,
     },
     panic::{AssertUnwindSafe, catch_unwind},
     time::{Duration, Instant},
 };
 
-const TICK_MILLIS: u8 = 20;
 /// A killed process that has not ended by then is waiting for the driver.
 const TIME_TO_DIE: Duration = Duration::from_millis(500);
 
@@ -87,7 +86,7 @@ impl<'n> Child<'n> {
 
     /// An idle worker says nothing, so anything to read means that it has died.
     pub fn is_listening(&self) -> bool {
-        !self.is_readable(0)
+        first_readable([self.socket.as_fd()], Duration::ZERO).is_none()
     }
 
     /// A worker that cannot be written to has died, which `answer` reports.
@@ -103,20 +102,26 @@ impl<'n> Child<'n> {
     ) -> Result<Result<T>, Silence> {
         let mut line = Vec::new();
         let mut chunk = [0; 16 * 1024];
+        let interrupts = interruptible.then(Interrupts::watch).flatten();
         let (mut visit, mut since) = (self.whereabouts.visit(), Instant::now());
         while !line.ends_with(b"\n") {
-            if self.is_readable(TICK_MILLIS) {
-                let count = self
-                    .socket
-                    .read(&mut chunk)
-                    .ok()
-                    .filter(|&count| count > 0)
-                    .ok_or(Silence::Died)?;
-                line.extend_from_slice(&chunk[..count]);
-                continue;
-            }
-            if interruptible && Interrupts::pending() {
-                return Err(Silence::Interrupted);
+            let watched = [
+                Some(self.socket.as_fd()),
+                interrupts.as_ref().map(AsFd::as_fd),
+            ];
+            let left = deadline.saturating_duration_since(Instant::now());
+            // It wakes only to see whether the worker is still on the same card.
+            match first_readable(watched.into_iter().flatten(), left.min(time_per_card / 16)) {
+                Some(0) => {
+                    let count = self.socket.read(&mut chunk).unwrap_or(0);
+                    if count == 0 {
+                        return Err(Silence::Died);
+                    }
+                    line.extend_from_slice(&chunk[..count]);
+                    continue;
+                }
+                Some(_) => return Err(Silence::Interrupted),
+                None => {}
             }
             if self.whereabouts.visit() != visit {
                 (visit, since) = (self.whereabouts.visit(), Instant::now());
@@ -129,30 +134,36 @@ impl<'n> Child<'n> {
         }
         serde_json::from_slice(&line).map_err(|_| Silence::Died)
     }
-
-    fn is_readable(&self, millis: u8) -> bool {
-        poll(
-            &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)],
-            millis,
-        )
-        .is_ok_and(|ready| ready > 0)
-    }
 }
 
 impl Drop for Child<'_> {
     fn drop(&mut self) {
-        // The pid is ours until it is reaped, so this cannot hit a stranger.
-        if is_unreaped(self.pid) {
-            let _ = kill(self.pid, SIGKILL);
+        if !is_unreaped(self.pid) {
+            return;
         }
+        // The pid is ours until it is reaped, so this cannot hit a stranger.
+        let ended = Pidfd::open(self.pid.as_raw() as u32);
+        let _ = kill(self.pid, SIGKILL);
         let killed = Instant::now();
         while is_unreaped(self.pid) {
             if killed.elapsed() > TIME_TO_DIE {
                 return self.node.stragglers.borrow_mut().push(self.pid);
             }
-            std::thread::sleep(Duration::from_micros(50) + killed.elapsed() / 16);
+            // A kernel with no pidfd gives nothing to wait on, and this is then a sleep.
+            first_readable(ended.as_ref().map(AsFd::as_fd), Duration::from_millis(1));
         }
     }
+}
+
+/// Its position among `watched`, or `None` once `patience` has run out.
+fn first_readable<'f>(
+    watched: impl IntoIterator<Item = BorrowedFd<'f>>,
+    patience: Duration,
+) -> Option<usize> {
+    let watch = |fd| PollFd::new(fd, PollFlags::POLLIN);
+    let mut watched: Vec<_> = watched.into_iter().map(watch).collect();
+    ppoll(&mut watched, Some(patience.into()), None).ok()?;
+    watched.iter().position(|fd| fd.any() == Some(true))
 }
 
 /// Reaps the child if it has ended.

@@ -4,7 +4,7 @@
 //! noted card is tried by a worker of its own, and is back in service as soon as that returns.
 
 use super::child::{self, Child, Orders};
-use crate::{Detail, Kind, Node, Process, Result, audit, cards::Cards, node::boot_id};
+use crate::{Detail, Kind, Node, Process, Result, audit, cards::Cards, node::boot_id, reconcile};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
@@ -102,11 +102,13 @@ pub(super) fn cards_to_avoid(node: &Node, patience: Duration) -> Result<Vec<u32>
 }
 
 impl Cards<'_> {
-    /// Makes every call that a survey can make.
+    /// Makes every call that a survey can make, and reads the meter as a claim does.
     fn exercise(cards: &Cards) -> Result<()> {
         for card in &cards.open {
             let visited = cards.visit_card(card, |handle| {
-                drop(cards.read_card(card.index, handle, Detail::Health))
+                reconcile::sweep(cards.node, handle, None);
+                drop(cards.read_card(card.index, handle, Detail::Health));
+                handle.energy();
             })?;
             visited.ok_or_else(|| Kind::NotNow.because("its lock is held"))?;
         }

@@ -3,7 +3,10 @@
 
 use nix::{
     libc,
-    sys::signal::{SigSet, SigmaskHow, Signal},
+    sys::{
+        signal::{SigSet, SigmaskHow, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
 };
 use std::mem::MaybeUninit;
 
@@ -19,14 +22,14 @@ pub(crate) struct Interrupts(Option<SigSet>);
 
 impl Interrupts {
     pub fn defer() -> Self {
-        // Blocking an ignored signal, as SIGHUP is under nohup, would make it count as pending.
         // Ctrl-Z waits too: other claims cannot report a shortage while this one is pending.
-        let held: SigSet = FATAL
-            .into_iter()
-            .filter(|&signal| has_default_action(signal))
-            .chain([Signal::SIGTSTP])
-            .collect();
+        let held: SigSet = fatal().chain([Signal::SIGTSTP]).collect();
         Self(held.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
+    }
+
+    /// Becomes readable once an interrupt is pending, and leaves it pending.
+    pub(super) fn watch() -> Option<SignalFd> {
+        SignalFd::with_flags(&fatal().collect(), SfdFlags::SFD_CLOEXEC).ok()
     }
 
     pub fn pending() -> bool {
@@ -36,9 +39,7 @@ impl Interrupts {
             libc::sigpending(&mut set);
             SigSet::from_sigset_t_unchecked(set)
         };
-        FATAL
-            .into_iter()
-            .any(|signal| pending.contains(signal) && has_default_action(signal))
+        fatal().any(|signal| pending.contains(signal))
     }
 }
 
@@ -46,6 +47,13 @@ impl Drop for Interrupts {
     fn drop(&mut self) {
         let _ = self.0.map(|before| before.thread_set_mask());
     }
+}
+
+/// Blocking an ignored signal, as SIGHUP is under nohup, would make it count as pending.
+fn fatal() -> impl Iterator<Item = Signal> {
+    FATAL
+        .into_iter()
+        .filter(|&signal| has_default_action(signal))
 }
 
 fn has_default_action(signal: Signal) -> bool {

@@ -55,13 +55,14 @@ impl<'n, T: Serialize + DeserializeOwned> Worker<'n, T> {
                 Some(child) => child,
                 None => Child::spawn(self.node, &mut self.work)?,
             };
+            let left = deadline.saturating_duration_since(Instant::now());
             child.send(&Orders {
                 avoid: avoid.clone(),
                 only: None,
-                timeout: deadline.saturating_duration_since(Instant::now()),
+                timeout: left,
             });
-            // Half the time on one card leaves the other half for the rest.
-            let silence = match child.answer::<T>(deadline, timeout / 2, self.interruptible) {
+            // Half the time on one card leaves the other half for the rest, of which more may hang.
+            let silence = match child.answer::<T>(deadline, left / 2, self.interruptible) {
                 Ok(answer) => {
                     self.child = answer.is_ok().then_some(child);
                     return answer;

@@ -1,0 +1,120 @@
+//! Why a request cannot have a GPU, and when that may be reported as a shortage.
+//!
+//! A shortage stands only when no pending claim has one of the GPUs, and nothing has come free
+//! since the survey. Otherwise two racing claims could each give up because of the other.
+
+use super::take::Taker;
+use crate::{Cause, Claim, ClaimId, ConsolePolicy, Failure, Gpu, GpuUuid, Kind, Snapshot, text};
+use std::time::{Duration, Instant};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LAST_PAUSE: Duration = Duration::from_millis(50);
+
+/// What has become of a claim that the survey found on a GPU.
+enum Hold {
+    Firm,
+    HalfMade,
+    Gone,
+}
+
+impl Taker<'_> {
+    pub(super) fn is_free(&self, gpu: &Gpu, snapshot: &Snapshot) -> bool {
+        // The first test only saves putting a claimed GPU's obstacle into words.
+        (gpu.owners.is_empty() || self.request.shared) && self.obstacle(gpu, snapshot).is_none()
+    }
+
+    fn obstacle(&self, gpu: &Gpu, snapshot: &Snapshot) -> Option<String> {
+        self.unfitness(gpu)
+            .or_else(|| gpu.owners.iter().find_map(|id| self.rival(id, snapshot)))
+            .or_else(|| self.refused.get(&gpu.identity.uuid).cloned())
+            .or_else(|| {
+                let mut line = self.ahead.iter();
+                let first = line.find(|waiter| waiter.reserves(gpu, snapshot))?;
+                Some(format!("{} is waiting for it", first.user))
+            })
+    }
+
+    fn unfitness(&self, gpu: &Gpu) -> Option<String> {
+        let (config, request) = (&self.cards.node.config, self.request);
+        let matters = |cause| match cause {
+            Cause::ForeignMode => !request.adopt,
+            Cause::Process => !request.shared,
+            Cause::Console => !request.is_manual() && config.console != ConsolePolicy::Last,
+            _ => true,
+        };
+        let mut reasons = gpu.reasons(config).into_iter();
+        Some(reasons.find(|reason| matters(reason.code))?.text)
+    }
+
+    /// `None` if the scheduler shares the GPU between that claim and this one.
+    fn rival(&self, id: &ClaimId, snapshot: &Snapshot) -> Option<String> {
+        let describe = |owner: &Claim| {
+            (!(owner.shared && self.request.shared)).then(|| format!("claimed ({})", owner.owner()))
+        };
+        match snapshot.claim(id) {
+            Some(owner) => describe(owner),
+            None => match self.cards.node.ledger.record(id) {
+                Ok(Some(newcomer)) => describe(&newcomer),
+                _ => Some("claimed".into()),
+            },
+        }
+    }
+
+    /// The second look: waits until no other claim is half made on a wanted GPU.
+    pub(super) fn shortage_stands(&self, snapshot: &Snapshot, give_up: Instant) -> bool {
+        let mut pause = FIRST_PAUSE;
+        while Instant::now() < give_up {
+            let mut settled = true;
+            for gpu in self.wanted(snapshot).filter(|gpu| gpu.trouble.is_none()) {
+                for id in &gpu.owners {
+                    match self.hold(id, &gpu.identity.uuid) {
+                        Hold::Firm => {}
+                        Hold::HalfMade => settled = false,
+                        Hold::Gone => return false,
+                    }
+                }
+            }
+            if settled {
+                break;
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(LAST_PAUSE);
+        }
+        true
+    }
+
+    fn hold(&self, id: &ClaimId, gpu: &GpuUuid) -> Hold {
+        let ledger = &self.cards.node.ledger;
+        let is_tagged = || ledger.tag(gpu).is_ok_and(|tag| tag.claims.contains(id));
+        match ledger.record(id) {
+            Ok(Some(claim)) if claim.has(gpu) => Hold::Firm,
+            Ok(Some(claim)) if !claim.granted && claim.lapse().is_none() && is_tagged() => {
+                Hold::HalfMade
+            }
+            Ok(_) => Hold::Gone,
+            Err(_) => Hold::Firm,
+        }
+    }
+
+    pub(super) fn shortage(&self, snapshot: &Snapshot) -> Failure {
+        let obstacles = self.wanted(snapshot).map(|gpu| {
+            Some(format!(
+                "{}: {}",
+                gpu.identity,
+                self.obstacle(gpu, snapshot)?
+            ))
+        });
+        let (mut taken, free): (Vec<_>, Vec<_>) = obstacles.partition(Option::is_some);
+        taken.extend(snapshot.nameless.iter().cloned().map(Some));
+        let why = if taken.is_empty() {
+            "some of the node's GPUs are missing".into()
+        } else {
+            text::list_some(taken.into_iter().flatten(), "; ")
+        };
+        Kind::NotNow.because(format!(
+            "cannot grant {} now, with {} free: {why}",
+            self.request.wanted,
+            free.len()
+        ))
+    }
+}
