@@ -25,6 +25,7 @@ impl Node {
         let mut gpus = self.known_gpus()?;
         gpus.retain(|gpu| gpu.card() != card);
         self.data("").write(NAME, &Inventory { gpus })?;
+        self.drop_baseline(card)?;
         audit::note(&self.config, format!("forget gpu={card}"));
         Ok(())
     }

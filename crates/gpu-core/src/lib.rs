@@ -13,6 +13,7 @@ pub mod cpu_share;
 mod devices;
 mod failure;
 mod gpu;
+pub mod health;
 mod inventory;
 pub mod kernel_log;
 mod ledger;
@@ -32,12 +33,13 @@ pub mod trust;
 pub mod usage_log;
 mod withheld;
 mod worker;
+mod xids;
 
 pub use claim::{Request, Waiter, Wanted};
 pub use config::{
     Config, ConsolePolicy, SYSTEM_CONFIG, Unrequested, VisibleDevices, parse_duration,
 };
-pub use devices::{GpuProcess, Load};
+pub use devices::{GpuProcess, Load, Vitals};
 pub use failure::{Failure, Kind, Result};
 pub use gpu::{GpuUuid, Identity, Mode, Selector};
 pub use kernel_log::Xid;

@@ -1,7 +1,7 @@
 //! PCI addresses, which NVML, procfs and the kernel log each spell differently.
 
-use std::fmt;
 use std::str::FromStr;
+use std::{fmt, fs};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
@@ -65,6 +65,17 @@ impl TryFrom<String> for PciAddress {
     fn try_from(text: String) -> anyhow::Result<Self> {
         text.parse()
     }
+}
+
+/// Whether the bus has an NVIDIA display or 3D controller that is not set aside for a guest.
+pub(crate) fn has_nvidia_gpu() -> bool {
+    let devices = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten();
+    devices.flatten().map(|entry| entry.path()).any(|device| {
+        let read = |name| fs::read_to_string(device.join(name)).unwrap_or_default();
+        read("vendor").trim() == "0x10de"
+            && read("class").starts_with("0x03")
+            && !fs::read_link(device.join("driver")).is_ok_and(|it| it.ends_with("vfio-pci"))
+    })
 }
 
 #[cfg(test)]

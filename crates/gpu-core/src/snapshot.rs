@@ -1,7 +1,8 @@
 //! The node at one moment, and the rules that say why a GPU is not free.
 
 use crate::{
-    Claim, ClaimId, Config, ConsolePolicy, Drain, GpuProcess, Identity, Load, Mode, Records, Xid,
+    Claim, ClaimId, Config, ConsolePolicy, Drain, GpuProcess, Identity, Load, Mode, Records,
+    Vitals, Xid,
 };
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -15,6 +16,10 @@ pub struct Snapshot {
     pub nameless: Vec<String>,
     /// Why the inventory cannot be read, if it cannot.
     pub damaged_inventory: Option<String>,
+    /// Why new Xids could not be looked for, if that was tried.
+    pub unread_kernel_log: Option<String>,
+    /// No driver answered: the GPUs are those of the inventory, and all are unread.
+    pub blind: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +37,8 @@ pub struct Gpu {
     pub xid: Option<Xid>,
     pub drain: Option<Drain>,
     pub load: Load,
+    /// Read from cards, not MIG instances, at [`crate::Detail::Health`].
+    pub vitals: Option<Vitals>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +128,7 @@ impl Gpu {
             xid: None,
             drain: None,
             load: Load::default(),
+            vitals: None,
         }
     }
 
@@ -129,6 +137,12 @@ impl Gpu {
         self.trouble
             .as_ref()
             .is_some_and(|trouble| trouble.code <= Cause::QueryFailed)
+    }
+
+    /// The mode of a working card that should be in the idle mode. MIG allows no choice of mode.
+    pub(crate) fn mode_if_unclaimed(&self) -> Option<Mode> {
+        let is_plain = self.owners.is_empty() && self.trouble.is_none();
+        self.mode.filter(|_| is_plain && !self.identity.partitioned)
     }
 
     /// Everything but a claim that keeps this GPU from being free, gravest first.

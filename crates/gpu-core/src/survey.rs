@@ -6,6 +6,7 @@ use crate::{
     console,
     devices::{DeviceError, Handle},
     inventory, meter, reconcile, withheld,
+    xids::XidWatch,
 };
 
 /// How much to read. Each level includes the ones before it.
@@ -22,9 +23,33 @@ impl Node {
         self.surveyor(detail).ask(self.config.nvml_timeout)
     }
 
-    /// For surveying again and again with the driver kept open.
+    /// For surveying again and again with the driver kept open. Beyond `Occupancy`, a command that
+    /// may write also follows the kernel log.
     pub fn surveyor(&self, detail: Detail) -> Worker<'_, Snapshot> {
-        Worker::new(self, move |cards| cards.survey(detail, None))
+        let mut xids = XidWatch::default();
+        Worker::new(self, move |cards| {
+            let mut snapshot = cards.survey(detail, None)?;
+            if self.writable && detail >= Detail::Load {
+                xids.apply(self, &mut snapshot);
+            }
+            Ok(snapshot)
+        })
+    }
+
+    /// What the node's files say, as far as they can be read, when no survey can be taken.
+    pub fn known_without_driver(&self, why: impl std::fmt::Display) -> Snapshot {
+        let unread = |identity| Gpu::unread(identity, Some(Cause::QueryFailed.because(&why)));
+        let known = self.known_gpus().unwrap_or_default();
+        let mut snapshot = Snapshot {
+            gpus: known.into_iter().map(unread).collect(),
+            records: self.ledger.records().unwrap_or_default(),
+            blind: true,
+            ..Snapshot::default()
+        };
+        // Each is out of service already, drained or not.
+        let _ = withheld::apply(self, &mut snapshot.gpus);
+        add_recorded_owners(self, &mut snapshot);
+        snapshot
     }
 }
 
@@ -94,6 +119,7 @@ impl Cards<'_> {
             display: self.display(card)?,
             recovery: card.recovery_action()?.map(String::from),
             load: load(card),
+            vitals: (detail >= Detail::Health).then(|| card.vitals()),
             ..Gpu::unread(card.card_identity(index)?, None)
         };
         if !whole.identity.partitioned {

@@ -39,14 +39,8 @@ impl Node {
     /// Ends a drain, and dismisses the Xids recorded so far. False if there was neither.
     pub fn resume(&self, gpu: &GpuUuid) -> Result<bool> {
         let xid = self.standing_xid(gpu);
-        if let Some(xid) = xid.clone() {
-            self.state(DISMISSED).write(
-                gpu.as_str(),
-                &Verdict {
-                    boot_id: boot_id()?.into(),
-                    xid,
-                },
-            )?;
+        if let Some(xid) = &xid {
+            store_xid(&self.state(DISMISSED), gpu, xid)?;
         }
         let resumed = self.data(DRAINS).remove(gpu.as_str())? || xid.is_some();
         if resumed {
@@ -65,30 +59,35 @@ impl Node {
             .collect())
     }
 
-    /// Withholds a card until a reboot or `resume`. An Xid that is on record already changes nothing.
-    pub fn record_xid(&self, card: &GpuUuid, xid: &Xid) -> Result<()> {
-        if xid_on(&self.state(XIDS), card).is_none_or(|known| known.sequence < xid.sequence) {
-            self.state(XIDS).write(
-                card.as_str(),
-                &Verdict {
-                    boot_id: boot_id()?.into(),
-                    xid: xid.clone(),
-                },
-            )?;
-            audit::warn(
-                &self.config,
-                format!("withhold gpu={card}: Xid {}", xid.code),
-            );
+    /// The Xid that withholds a card until a reboot or `resume`, given the latest in the log.
+    /// Claims and gpu-status do not read the log, so the verdict is stored for them.
+    pub(crate) fn weigh_xid(&self, card: &GpuUuid, logged: &Xid) -> Option<Xid> {
+        let stored = xid_on(&self.state(XIDS), card);
+        let known = stored.filter(|stored| stored.sequence >= logged.sequence);
+        if self.writable && known.is_none() {
+            let mut event = format!("withhold gpu={card}: Xid {}", logged.code);
+            if let Err(failure) = store_xid(&self.state(XIDS), card, logged) {
+                event = format!("cannot {event}: {failure}");
+            }
+            audit::warn(&self.config, event);
         }
-        Ok(())
+        self.unless_dismissed(card, known.unwrap_or_else(|| logged.clone()))
     }
 
     fn standing_xid(&self, card: &GpuUuid) -> Option<Xid> {
-        let xid = xid_on(&self.state(XIDS), card)?;
+        self.unless_dismissed(card, xid_on(&self.state(XIDS), card)?)
+    }
+
+    fn unless_dismissed(&self, card: &GpuUuid, xid: Xid) -> Option<Xid> {
         xid_on(&self.state(DISMISSED), card)
             .is_none_or(|dismissed| dismissed.sequence < xid.sequence)
             .then_some(xid)
     }
+}
+
+fn store_xid(shelf: &Shelf, card: &GpuUuid, xid: &Xid) -> Result<()> {
+    let (boot_id, xid) = (boot_id()?.into(), xid.clone());
+    shelf.write(card.as_str(), &Verdict { boot_id, xid })
 }
 
 /// A damaged verdict counts as none: the next look at the kernel log writes it again.

@@ -8,7 +8,7 @@ use crate::{Mode, Selector};
 use serde::{Deserialize, Deserializer, de::Error};
 use std::{path::PathBuf, time::Duration};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     #[serde(deserialize_with = "absolute")]
@@ -94,7 +94,7 @@ pub enum Unrequested {
 }
 
 /// What users other than root may claim by hand. An absent key sets no limit.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ManualLimits {
     pub users: Option<Vec<String>>,
@@ -105,7 +105,7 @@ pub struct ManualLimits {
     pub max_time: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SgeSettings {
     #[serde(deserialize_with = "complex_name")]

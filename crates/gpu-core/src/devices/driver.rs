@@ -1,18 +1,32 @@
 //! Loads and starts NVML.
 
-use super::{DeviceError, Handle};
-use crate::{Kind, Result, trust};
+use super::{DeviceError, Fixed, Handle};
+use crate::{Failure, GpuUuid, Kind, Result, trust};
 use nix::libc;
 use nvml_wrapper::{Nvml, error::NvmlError};
 use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    error::Error,
     ffi::{CStr, CString, OsStr},
     mem::ManuallyDrop,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
-/// Never shut down: a worker ends by a signal, and the kernel then does the same work.
-pub(crate) struct Driver(ManuallyDrop<Nvml>);
+// How messages begin that the health check tells apart.
+pub(crate) const NO_LIBRARY: &str = "cannot load";
+pub(crate) const NOT_LOADED: &str = "the NVIDIA driver is not loaded";
+pub(crate) const MISMATCH: &str = "driver/library version mismatch";
+
+pub(crate) struct Driver {
+    /// Never shut down: a worker ends by a signal, and the kernel then does the same work.
+    nvml: ManuallyDrop<Nvml>,
+    library: PathBuf,
+    inode: u64,
+    fixed: RefCell<BTreeMap<GpuUuid, Rc<Fixed>>>,
+}
 
 impl Driver {
     pub fn load(library: &Path) -> Result<Self> {
@@ -21,40 +35,60 @@ impl Driver {
         } else {
             locate(library)
         };
-        let Some(path) = path.filter(|path| path.exists()) else {
+        let Some((inode, path)) = path.and_then(|path| Some((inode_of(&path)?, path))) else {
             let library = library.display();
             return Err(Kind::NoDriver.because(format!(
-                "cannot load {library}; install the NVIDIA driver, or set nvml_library"
+                "{NO_LIBRARY} {library}; install the NVIDIA driver, or set nvml_library"
             )));
         };
         trust::require_root_only(&path)?;
-        let nvml = Nvml::builder().lib_path(path.as_os_str()).init().map_err(|error| {
-            Kind::NoDriver.because(match error {
-                NvmlError::LibRmVersionMismatch => {
-                    "driver/library version mismatch: the NVIDIA driver was upgraded; drain the node and reboot it".into()
-                }
-                NvmlError::DriverNotLoaded => "the NVIDIA driver is not loaded; try modprobe nvidia".into(),
-                NvmlError::LibloadingError(error) => {
-                    let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-                    format!("cannot load {}: {cause}", path.display())
-                }
-                other => format!("the NVIDIA driver does not start: {other}"),
-            })
-        })?;
-        Ok(Self(ManuallyDrop::new(nvml)))
+        let started = Nvml::builder().lib_path(path.as_os_str()).init();
+        Ok(Self {
+            nvml: ManuallyDrop::new(started.map_err(|error| outage("start", &path, error))?),
+            library: path,
+            inode,
+            fixed: RefCell::default(),
+        })
     }
 
     /// Includes cards that will refuse to open.
     pub fn count(&self) -> Result<u32> {
-        self.0.device_count().map_err(|error| {
-            Kind::NoDriver.because(format!("the NVIDIA driver cannot count its GPUs: {error}"))
-        })
+        // The old library would go on answering after an upgrade that no new process survives.
+        if inode_of(&self.library) != Some(self.inode) {
+            let library = self.library.display();
+            return Err(Kind::NoDriver.because(format!("{library} was just replaced; try again")));
+        }
+        let count = self.nvml.device_count();
+        count.map_err(|error| outage("count its GPUs", &self.library, error))
     }
 
     /// Always by index: a look-up by UUID fails when any card at all is lost.
     pub fn open(&self, index: u32) -> Result<Handle<'_>, DeviceError> {
-        Handle::new(self.0.device_by_index(index))
+        let handle = Handle::new(self.nvml.device_by_index(index))?;
+        let mut known = self.fixed.borrow_mut();
+        let fixed = known.entry(handle.uuid.clone()).or_default().clone();
+        Ok(Handle { fixed, ..handle })
     }
+}
+
+fn inode_of(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|meta| meta.ino())
+}
+
+/// `action` completes "the NVIDIA driver cannot ...".
+fn outage(action: &str, library: &Path, error: NvmlError) -> Failure {
+    Kind::NoDriver.because(match error {
+        NvmlError::LibRmVersionMismatch => {
+            format!("{MISMATCH}: the NVIDIA driver was upgraded; drain the node and reboot it")
+        }
+        NvmlError::DriverNotLoaded => format!("{NOT_LOADED}; try modprobe nvidia"),
+        NvmlError::LibloadingError(error) => {
+            let cause = Error::source(&error).map_or(error.to_string(), ToString::to_string);
+            let library = library.display();
+            format!("{NO_LIBRARY} {library}: {cause}; reinstall the NVIDIA driver")
+        }
+        other => format!("the NVIDIA driver cannot {action}: {other}; see the kernel log"),
+    })
 }
 
 /// Asks the loader which file a bare name stands for, so that its owner can be checked before

@@ -17,6 +17,8 @@ pub struct Load {
     pub memory_used: Option<u64>,
     pub memory_free: Option<u64>,
     pub max_clock_mhz: Option<u32>,
+    /// Major and minor.
+    pub compute_capability: Option<(i32, i32)>,
 }
 
 pub(super) struct Memory {
@@ -28,11 +30,17 @@ pub(super) struct Memory {
 impl Handle<'_> {
     pub fn load(&self) -> Load {
         let memory = self.memory().ok().flatten();
+        let max_clock = || self.device.max_clock_info(Clock::SM).ok();
+        let capability = || {
+            let version = self.device.cuda_compute_capability().ok()?;
+            Some((version.major, version.minor))
+        };
         Load {
             utilization: self.device.utilization_rates().ok().map(|rates| rates.gpu),
             memory_used: memory.as_ref().map(|memory| memory.used),
             memory_free: memory.map(|memory| memory.free),
-            max_clock_mhz: self.device.max_clock_info(Clock::SM).ok(),
+            max_clock_mhz: *self.fixed.max_clock_mhz.get_or_init(max_clock),
+            compute_capability: *self.fixed.compute_capability.get_or_init(capability),
         }
     }
 

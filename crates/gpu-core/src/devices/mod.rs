@@ -4,15 +4,17 @@ mod driver;
 mod links;
 mod load;
 mod occupancy;
+mod vitals;
 
-pub(crate) use driver::Driver;
+pub(crate) use driver::{Driver, MISMATCH, NO_LIBRARY, NOT_LOADED};
 pub use load::Load;
 pub use occupancy::GpuProcess;
 pub(crate) use occupancy::Switch;
+pub use vitals::Vitals;
 
-use crate::{GpuUuid, Identity};
+use crate::{GpuUuid, Identity, PciAddress};
 use nvml_wrapper::{Device, error::NvmlError};
-use std::fmt;
+use std::{cell::OnceCell, fmt, rc::Rc};
 
 /// A value, `None` where this card or driver does not support the query, or a failure.
 pub(crate) type Reading<T> = Result<Option<T>, DeviceError>;
@@ -58,6 +60,27 @@ fn is_unsupported(error: &NvmlError) -> bool {
 pub(crate) struct Handle<'d> {
     pub uuid: GpuUuid,
     device: Device<'d>,
+    fixed: Rc<Fixed>,
+}
+
+/// Answers that cannot change while the driver is open, so that a resident worker asks once.
+#[derive(Default)]
+struct Fixed {
+    name: OnceCell<String>,
+    /// The PCI address and the minor number.
+    place: OnceCell<(Option<PciAddress>, Option<u32>)>,
+    max_clock_mhz: OnceCell<Option<u32>>,
+    compute_capability: OnceCell<Option<(i32, i32)>>,
+}
+
+fn once<T: Clone>(
+    cell: &OnceCell<T>,
+    ask: impl FnOnce() -> Result<T, DeviceError>,
+) -> Result<T, DeviceError> {
+    match cell.get() {
+        Some(known) => Ok(known.clone()),
+        None => ask().map(|answer| cell.get_or_init(|| answer).clone()),
+    }
 }
 
 impl<'d> Handle<'d> {
@@ -71,15 +94,20 @@ impl<'d> Handle<'d> {
                 .try_into()
                 .map_err(|text| DeviceError { lost: false, text })?,
             device,
+            fixed: Rc::default(),
         })
     }
 
     pub fn card_identity(&self, index: u32) -> Result<Identity, DeviceError> {
-        let pci = reading("PCI address", self.device.pci_info())?;
+        let (pci, minor) = once(&self.fixed.place, || {
+            let pci = reading("PCI address", self.device.pci_info())?;
+            let minor = reading("device number", self.device.minor_number())?;
+            Ok((pci.and_then(|pci| pci.bus_id.parse().ok()), minor))
+        })?;
         Ok(Identity {
             index: Some(index),
-            minor: reading("device number", self.device.minor_number())?,
-            pci: pci.and_then(|pci| pci.bus_id.parse().ok()),
+            minor,
+            pci,
             partitioned: reading("MIG mode", self.device.mig_mode())?
                 .is_some_and(|mig| mig.current != 0),
             ..self.identity(None)?
@@ -88,7 +116,9 @@ impl<'d> Handle<'d> {
 
     pub fn identity(&self, parent: Option<&GpuUuid>) -> Result<Identity, DeviceError> {
         Ok(Identity {
-            name: reading("name", self.device.name())?.unwrap_or_default(),
+            name: once(&self.fixed.name, || {
+                Ok(reading("name", self.device.name())?.unwrap_or_default())
+            })?,
             memory: self.memory()?.map(|memory| memory.total),
             parent: parent.cloned(),
             ..Identity::unknown(self.uuid.clone(), None)
