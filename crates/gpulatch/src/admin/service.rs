@@ -37,8 +37,17 @@ pub fn drain(config: Config, which: &Which, reason: &str) -> Result<()> {
 
 pub fn resume(config: Config, which: &Which) -> Result<()> {
     let node = open(config)?;
-    let snapshot = node.survey(Detail::Occupancy);
+    // This survey also records the Xids that no check has seen yet, so that they are dismissed too.
+    let snapshot = node.survey(Detail::Health);
     let gpus = which.resolve(&node, &snapshot)?;
+    let surveyed = snapshot.iter().flat_map(|snapshot| &snapshot.gpus);
+    for gpu in surveyed.filter(|gpu| gpus.contains(&gpu.identity)) {
+        // Ending a drain must not also hide that a link has stayed down.
+        node.accept_as_normal(gpu, !which.all && gpu.is_in_service())?;
+        if let Some(xid) = gpu.xid.as_ref().filter(|_| gpu.identity.parent.is_none()) {
+            say(format!("{}: dismissed Xid {}", gpu.identity, xid.code));
+        }
+    }
     let forgotten = if which.all {
         node.drained_gpus()?
     } else {

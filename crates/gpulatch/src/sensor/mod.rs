@@ -1,10 +1,59 @@
-//! `gpu-sensor`.
+//! `gpu-sensor`. Whatever goes wrong, it answers in the scheduler's format, with nothing free.
+
+mod probe;
+mod requests;
+mod resident;
+
+use crate::cli::{self, ConfigFlag};
+use clap::{Parser, ValueEnum};
+use gpu_core::{Config, Snapshot};
+use gpu_sched::{
+    report::{condor, torque},
+    say,
+};
+pub use probe::open_node;
+use probe::{Probe, Site};
+use std::{process::ExitCode, time::SystemTime};
 
 /// Tell the scheduler which GPUs are there and free
-#[derive(clap::Parser)]
+#[derive(Parser)]
 #[command(name = "gpu-sensor", version)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFlag,
+    /// Whom to answer [default: sge, or what the name of a link to this program says]
+    #[arg(value_name = "SCHEDULER")]
+    role: Option<Role>,
+}
 
-pub fn main() -> std::process::ExitCode {
-    crate::cli::finish(Err(gpu_core::Kind::BadUsage.because("not built yet")))
+#[derive(Clone, Copy, ValueEnum)]
+enum Role {
+    /// Grid Engine's load sensor: a report for each line of input, until `quit`
+    Sge,
+    /// The number of free GPUs, as a dynamic resource
+    Torque,
+    /// Startd cron ads
+    Condor,
+    /// The machine resource inventory
+    CondorInventory,
+}
+
+pub fn main() -> ExitCode {
+    let Args { config, role } = Args::parse();
+    let by_link = || Role::from_str(cli::invoked_as().trim_end_matches("-sensor"), false).ok();
+    match role.or_else(by_link).unwrap_or(Role::Sge) {
+        Role::Sge => resident::serve(&config),
+        Role::Torque => report_once(&config, torque::report),
+        Role::Condor => report_once(&config, |snapshot, config| {
+            condor::ads(snapshot, config, SystemTime::now())
+        }),
+        Role::CondorInventory => report_once(&config, |snapshot, _| condor::inventory(snapshot)),
+    }
+}
+
+fn report_once(flag: &ConfigFlag, report: fn(&Snapshot, &Config) -> String) -> ExitCode {
+    let site = Site::open(Config::load_or_last_good(flag.file.as_deref()));
+    let (snapshot, failure) = Probe::new(&site).look();
+    failure.iter().for_each(say);
+    cli::finish(cli::print(&report(&snapshot, site.config())))
 }

@@ -1,0 +1,121 @@
+//! The sensor's view of the node, and its hold on the driver.
+
+use crate::desk;
+use gpu_core::{Config, Detail, Failure, GpuUuid, Node, Result, Snapshot, Worker};
+use std::time::Instant;
+
+pub struct Site {
+    node: Node,
+    /// Why no claim could be made here, whatever the cards say.
+    unusable: Option<Failure>,
+    configured: bool,
+}
+
+impl Site {
+    pub fn open(loaded: Result<Config>) -> Self {
+        let configured = loaded.is_ok();
+        let fallback = loaded.clone().unwrap_or_default();
+        let (node, unusable) = match loaded.and_then(open_node) {
+            Ok(node) => (node, None),
+            Err(failure) => (Node::read_only(fallback), Some(failure)),
+        };
+        Self {
+            node,
+            unusable,
+            configured,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.node.config
+    }
+
+    /// Whether opening it again could give nothing better.
+    pub fn is_current(&self, loaded: &Result<Config>) -> bool {
+        self.unusable.is_none() && loaded.as_ref().is_ok_and(|now| now == self.config())
+    }
+}
+
+/// A node that may write if this user may, and one that only looks otherwise.
+pub fn open_node(config: Config) -> Result<Node> {
+    if desk::can_write_state(&config) {
+        Node::open(config)
+    } else {
+        Ok(Node::read_only(desk::for_viewing(config)))
+    }
+}
+
+pub struct Probe<'s> {
+    site: &'s Site,
+    worker: Worker<'s, Snapshot>,
+    pub holds_driver: bool,
+}
+
+impl<'s> Probe<'s> {
+    pub fn new(site: &'s Site) -> Self {
+        Self {
+            site,
+            worker: site.node.surveyor(Detail::Load),
+            holds_driver: false,
+        }
+    }
+
+    /// Returns within `nvml_timeout`. With a failure, the snapshot has no GPU in service.
+    pub fn look(&mut self) -> (Snapshot, Option<Failure>) {
+        let node = &self.site.node;
+        let (snapshot, failure) = match self.survey() {
+            Ok(snapshot) => (snapshot, None),
+            Err(failure) if !self.site.configured => (Snapshot::default(), Some(failure)),
+            Err(failure) => (node.known_without_driver(&failure), Some(failure)),
+        };
+        // An open NVML blocks the reset of a card, and does not notice one that comes back.
+        self.holds_driver =
+            failure.is_none() && snapshot.gpus.iter().all(|gpu| gpu.is_in_service());
+        if !self.holds_driver {
+            self.worker.let_go();
+        }
+        (snapshot, failure)
+    }
+
+    /// For the time between reports, so that a reset need not wait for the next one.
+    pub fn let_go_if_drained(&mut self) {
+        if !self.drained().is_empty() {
+            self.worker.let_go();
+            self.holds_driver = false;
+        }
+    }
+
+    fn survey(&mut self) -> Result<Snapshot> {
+        let node = &self.site.node;
+        if let Some(failure) = &self.site.unusable {
+            return Err(failure.clone());
+        }
+        // Starting NVML would load the kernel module again in the middle of an upgrade.
+        if self.is_all_drained() {
+            return Ok(node.known_without_driver("not read while every card is drained"));
+        }
+        // The rest is for ending a stuck worker and for printing.
+        let (began, limit) = (Instant::now(), node.config.nvml_timeout.mul_f32(0.9));
+        self.worker.ask(limit).or_else(|failure| {
+            // A driver that was restarted or replaced fails old clients only.
+            if self.holds_driver && began.elapsed() < limit / 2 {
+                self.worker.ask(limit.saturating_sub(began.elapsed()))
+            } else {
+                Err(failure)
+            }
+        })
+    }
+
+    fn is_all_drained(&self) -> bool {
+        let drained = self.drained();
+        !drained.is_empty()
+            && self.site.node.known_gpus().is_ok_and(|known| {
+                !known.is_empty() && known.iter().all(|gpu| drained.contains(gpu.card()))
+            })
+    }
+
+    /// If they cannot be listed, the survey fails and says why.
+    fn drained(&self) -> Vec<GpuUuid> {
+        self.site.node.drained_gpus().unwrap_or_default()
+    }
+}
