@@ -1,17 +1,11 @@
 //! The queue's prolog and epilog. Both are children of the job's shepherd, which is the holder.
 
 use super::{
-    resources::Resources,
-    spool::{Forged, Spool},
+    request::{self, unreadable},
+    spool::{self, Spool},
 };
-use crate::{
-    ExitCodes, Hook, Scheduler,
-    hook::{self, Job},
-};
-use gpu_core::{
-    Config, Failure, Holder, Kind, Mark, NO_GPUS, Node, Request, Result, Selector, Unrequested,
-    Wanted,
-};
+use crate::{ExitCodes, Hook, Scheduler, hook, login};
+use gpu_core::{Config, Failure, Kind, Node, Result, Unrequested};
 use std::path::Path;
 
 /// Any other failure would put the queue in state E.
@@ -22,61 +16,45 @@ pub(crate) const EXIT_CODES: ExitCodes = ExitCodes {
 
 pub(crate) fn prolog(hook: &Hook) -> Result<()> {
     let (job, task, owner) = arguments(hook)?;
-    let shepherd = Hook::parent()?;
-    let spool = Spool::of_shepherd(shepherd.pid).map_err(unreadable)?;
+    let spool = Spool::of_shepherd(Hook::parent()?).map_err(unreadable)?;
     spool
         .check_arguments(job, task, owner)
         .map_err(unreadable)?;
 
     let config = hook.config.clone().unwrap_or_default();
-    let resources = spool.resources(config.nvml_timeout).map_err(unreadable)?;
-    let wanted = wanted(&resources, &spool, &config)?;
-    // With no configuration, any consumable could be the one that stands for GPUs.
-    if let Err(broken) = &hook.config
-        && (wanted.count > 0 || resources.has_consumable())
-    {
-        return Err(broken.clone());
-    }
-    if wanted.count == 0 {
-        return match config.unrequested {
-            Unrequested::Hide => deliver(&spool, &NO_GPUS),
-            Unrequested::Leave => Ok(()),
-        };
-    }
-
-    let job = Job {
-        scheduler: Scheduler::Sge,
-        id: job_name(job, task),
-        uid: hook::uid_of(owner)?,
-        user: owner,
-        holder: Some(Holder {
-            process: shepherd,
-            mark: spool.add_grp_id.map_or(Mark::None, Mark::Group),
-        }),
-        multi_process: hook::opts_out(hook.variable("GPULATCH_MULTI_PROCESS")),
+    let Some(wanted) = request::wanted(&spool, &hook.config)? else {
+        return start_without_gpus(hook, &spool, config);
     };
-    let mut request = Request {
-        wait: config.shortage_wait,
-        ..job.request(wanted)
-    };
-    if config.sge.rsmap {
-        let assigned = assigned(&spool, &config, request.wanted.count)?;
-        request = request.adopting(assigned);
-    }
-    let is_set = |name: &str| hook.variable(name).is_some();
+    let multi_process = hook::opts_out(hook.variable("GPULATCH_MULTI_PROCESS"));
+    let request = request::request(&spool, &config, wanted, multi_process)?;
+    let variables = |claim: &_| request::variables(claim, |name| hook.variable(name));
     Node::open(config)?
         .claim(
             &request,
             |_, _| {},
-            |claim| deliver(&spool, &claim.variables(is_set)),
+            |claim| deliver(&spool, &variables(claim)),
         )
         .map(drop)
+}
+
+fn start_without_gpus(hook: &Hook, spool: &Spool, config: Config) -> Result<()> {
+    let variables = hook::without_gpus(&config, |name| hook.variable(name));
+    if !variables.is_empty() {
+        deliver(spool, &variables)?;
+    }
+    if spool.is_login && config.unrequested == Unrequested::Hide {
+        login::hide_gpus_below(spool.shepherd, config)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn epilog(hook: &Hook) -> Result<()> {
     let (job, task, _) = arguments(hook)?;
     let shepherd = Hook::parent()?;
-    hook.release(Scheduler::Sge, &job_name(job, task), |claim| {
+    if let Ok(config) = &hook.config {
+        login::forget(shepherd, config);
+    }
+    hook.release(Scheduler::Sge, &spool::job_name(job, task), |claim| {
         claim.is_held_by(shepherd)
     })
 }
@@ -95,67 +73,8 @@ fn arguments(hook: &Hook) -> Result<(u32, u32, &str)> {
     })
 }
 
-/// As its spool directory is named: a job that is no array has task 0 in a hook's arguments.
-pub(super) fn job_name(job: u32, task: u32) -> String {
-    format!("{job}.{}", task.max(1))
-}
-
-pub(super) fn wanted(resources: &Resources, spool: &Spool, config: &Config) -> Result<Wanted> {
-    let at_fault = |error: anyhow::Error| Kind::Never.because(error);
-    let count = resources
-        .gpu_count(
-            &config.sge.resource,
-            config.sge.default_request,
-            spool.host_slots,
-        )
-        .map_err(at_fault)?;
-    Ok(Wanted {
-        min_memory: resources
-            .gpu_mem()
-            .map_err(at_fault)?
-            .filter(|&bytes| bytes > 0),
-        model: resources.gpu_model().map(String::from),
-        ..Wanted::any(count as usize)
-    })
-}
-
-/// An RSMAP's ids are indices, with or without a prefix such as `gpu`, or UUIDs.
-pub(super) fn assigned(spool: &Spool, config: &Config, requested: usize) -> Result<Vec<Selector>> {
-    let resource = &config.sge.resource;
-    let mut assigned = Vec::new();
-    for id in spool.granted_ids(resource).map_err(unreadable)? {
-        let selector = id.parse().or_else(|_| {
-            id.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_')
-                .parse()
-        });
-        let selector = selector.map_err(|_| {
-            Kind::BadSetup.because(format!(
-                "{resource} has the id {id:?}; its ids must be GPU indices or UUIDs"
-            ))
-        })?;
-        if !assigned.contains(&selector) {
-            assigned.push(selector);
-        }
-    }
-    match assigned.len() {
-        0 => Err(Kind::BadSetup.because(format!("Grid Engine granted no id of {resource}; if it is no RSMAP, set sge.rsmap = false"))),
-        // A user can plant this variable, but cannot be booked for less than they asked.
-        granted if granted > requested => Err(Kind::Never.because(format!("SGE_HGR_{resource} names {granted} GPUs for a request of {requested}; do not set it yourself"))),
-        _ => Ok(assigned),
-    }
-}
-
 fn deliver(spool: &Spool, variables: &[(&str, impl AsRef<str>)]) -> Result<()> {
     spool
         .append_environment(variables)
         .map_err(|error| Failure::io("add to the job's", Path::new("environment file"), &error))
-}
-
-pub(super) fn unreadable(error: anyhow::Error) -> Failure {
-    let kind = if error.is::<Forged>() {
-        Kind::Never
-    } else {
-        Kind::NotNow
-    };
-    kind.because(format!("{error:#}"))
 }

@@ -78,10 +78,9 @@ impl Resources {
         Ok(count as u32)
     }
 
-    /// Whether the job requests `resource` for each of its slots.
-    pub fn is_per_slot(&self, resource: &str) -> bool {
-        self.get(resource)
-            .is_some_and(|request| request.consumable == Consumable::PerSlot)
+    /// How `resource` is booked, if the job names it.
+    pub fn booking(&self, resource: &str) -> Option<Consumable> {
+        self.get(resource).map(|request| request.consumable)
     }
 
     /// Whether the job requests any consumable, of whatever name.
@@ -132,7 +131,6 @@ mod tests {
     fn only_a_per_slot_request_is_multiplied() {
         for (kind, gpus) in [(PerSlot, 6), (PerJob, 2), (PerHost, 2), (No, 2)] {
             assert_eq!(count(2.0, kind, 3).unwrap(), gpus);
-            assert_eq!(one("gpu", 2.0, kind).is_per_slot("gpu"), gpus == 6);
             assert_eq!(one("gpu", 2.0, kind).has_consumable(), kind != No);
         }
     }

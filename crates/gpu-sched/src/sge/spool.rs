@@ -5,11 +5,12 @@
 //! Hence the ids come from the directory's name, and a key with two different values is refused.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use gpu_core::Process;
 use nix::fcntl::OFlag;
 
 use super::resources::Resources;
@@ -19,75 +20,125 @@ use super::{job_file, qstat};
 
 #[derive(Debug)]
 pub struct Spool {
-    pub job_id: u32,
+    job_id: u32,
     /// As in the directory's name: 1 for a job that is not an array.
-    pub task_id: u32,
-    pub is_array: bool,
+    task_id: u32,
+    is_array: bool,
     /// Whether this is a `qrsh -inherit` task, in a directory such as `7.1/1.node1`.
     pub is_pe_task: bool,
+    /// Whether this is `qlogin`, or `qrsh` with no command, whose shell gets no `environment`.
+    pub is_login: bool,
+    pub program: Program,
     pub owner: String,
     /// The extra group of the processes under this shepherd, if they are given one.
     pub add_grp_id: Option<u32>,
-    /// The parallel environment.
-    pub pe: Option<String>,
-    /// The whole job's slots on this host.
-    pub host_slots: u32,
-    shepherd: u32,
+    pub shepherd: Process,
+    host: String,
+    host_slots: u32,
     directory: SpoolDir,
 }
 
+/// What was submitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    Script,
+    /// Words for a shell: `-b y`, or `qrsh` with a command.
+    CommandLine,
+    /// The same with `-shell n` or `-noshell`.
+    Binary,
+}
+
 impl Spool {
-    /// Takes `pid` on trust: for any but a hook's own parent, ask `is_shepherd` first.
-    pub fn of_shepherd(pid: u32) -> Result<Self> {
-        Self::behind_link(Path::new(&format!("/proc/{pid}/cwd")), pid)
+    /// Needs root, and takes `shepherd` on trust: for any but a hook's own parent, ask
+    /// `is_shepherd` first.
+    pub fn of_shepherd(shepherd: Process) -> Result<Self> {
+        let link = PathBuf::from(format!("/proc/{}/cwd", shepherd.pid));
+        let path = (link.read_link())
+            .with_context(|| format!("cannot read {link:?}: the hook must run as root@"))?;
+        Self::open(&link, &path, shepherd)
     }
 
-    fn behind_link(link: &Path, shepherd: u32) -> Result<Self> {
-        let unreadable = || format!("cannot read {}: the hook must run as root@", link.display());
-        let path = link.read_link().with_context(unreadable)?;
-        let (job_id, task_id, is_pe_task) = ids_in(&path).with_context(|| {
-            format!("process {shepherd} is in {path:?}, so it is no job's shepherd")
-        })?;
-        let directory = SpoolDir::new(link).with_context(unreadable)?;
+    /// For the job's owner, who cannot see where the shepherd is.
+    pub fn at(path: &Path, shepherd: Process) -> Result<Self> {
+        Self::open(path, path, shepherd)
+    }
 
-        let keys = [
-            "job_id",
-            "ja_task_id",
-            "job_owner",
-            "add_grp_id",
-            "pe",
-            "host_slots",
-            "host",
-        ];
-        let [job, task, owner, group, pe, slots, host] = sole_values(&directory, "config", keys)?;
+    /// `path` is where `link` leads.
+    fn open(link: &Path, path: &Path, shepherd: Process) -> Result<Self> {
+        let (job_id, task_id, is_pe_task) = ids_in(path).with_context(|| {
+            format!("{path:?} is no job's spool directory: only a job's shepherd may call this")
+        })?;
+        let directory = SpoolDir::new(link).with_context(|| format!("cannot open {path:?}"))?;
+        let [
+            job,
+            task,
+            owner,
+            group,
+            host,
+            slots,
+            script,
+            binary,
+            no_shell,
+        ] = sole_values(
+            &directory,
+            "config",
+            [
+                "job_id",
+                "ja_task_id",
+                "job_owner",
+                "add_grp_id",
+                "host",
+                "host_slots",
+                "script_file",
+                "handle_as_binary",
+                "no_shell",
+            ],
+        )?;
         let array_task: u32 = required(task, "ja_task_id")?;
         ensure!(
             required::<u32>(job, "job_id")? == job_id && [0, task_id].contains(&array_task),
             "the config in {path:?} describes another job"
         );
-        let mut spool = Self {
+        let is_on = |flag: Option<String>| flag.as_deref() == Some("1");
+        let is_command = is_on(binary) || script.as_deref() == Some("QRSH");
+        Ok(Self {
             job_id,
             task_id,
             is_array: array_task != 0,
             is_pe_task,
+            is_login: matches!(script.as_deref(), Some("QLOGIN" | "QRLOGIN")),
+            program: match (is_command, is_on(no_shell)) {
+                (false, _) => Program::Script,
+                (true, false) => Program::CommandLine,
+                (true, true) => Program::Binary,
+            },
             owner: required(owner, "job_owner")?,
             // Open Cluster Scheduler writes 0 when it tracks jobs by cgroup. That is root's group.
             add_grp_id: Some(required(group, "add_grp_id")?).filter(|&gid| gid != 0),
-            pe: pe.filter(|name| name != "none"),
-            host_slots: required(slots, "host_slots")?,
             shepherd,
+            host: required(host, "host")?,
+            host_slots: required(slots, "host_slots").unwrap_or(0),
             directory,
-        };
-        if is_pe_task {
-            // A task's config has a count only if execd was built with hwloc.
-            let host: String = required(host, "host")?;
-            spool.host_slots = spool.in_job_file(|file| job_file::slots_on(file, job_id, &host))?;
+        })
+    }
+
+    pub fn job_name(&self) -> String {
+        job_name(self.job_id, self.task_id)
+    }
+
+    /// The whole job's slots on this host.
+    pub fn host_slots(&self) -> Result<u32> {
+        // A task's config has a count only if execd was built with hwloc.
+        match self.host_slots {
+            0 => self.in_job_file(|file| job_file::slots_on(file, self.job_id, &self.host)),
+            slots => Ok(slots),
         }
-        ensure!(
-            spool.host_slots > 0,
-            "the config in {path:?} gives the job no slot"
-        );
-        Ok(spool)
+    }
+
+    /// For a task: the shepherd of the job itself, if that runs on this host.
+    pub fn master_shepherd(&self) -> Option<Process> {
+        let pid = String::from_utf8(self.directory.read("../pid", 64).ok()?).ok()?;
+        Process::with_pid(pid.trim().parse().ok()?)
     }
 
     /// Checks a hook's `$job_id $ja_task_id $job_owner`. A job that is not an array has task 0.
@@ -107,7 +158,7 @@ impl Spool {
     pub fn resources(&self, qstat_timeout: Duration) -> Result<Resources> {
         self.in_job_file(|file| job_file::parse(file, self.job_id))
             .or_else(|first| {
-                Installation::of_shepherd(self.shepherd)
+                Installation::of_shepherd(self.shepherd.pid)
                     .and_then(|installation| {
                         qstat::query(&installation, self.job_id, qstat_timeout)
                     })
@@ -123,17 +174,6 @@ impl Spool {
             .read(&format!("{up}/{name}"), job_file::MAX_BYTES);
         (file.map_err(Into::into).and_then(|file| parse(&file)))
             .with_context(|| format!("cannot use execd's {name}"))
-    }
-
-    /// The last value of a variable in `environment`: user text, cut at 10 kB, escapes left in.
-    pub fn variable(&self, name: &str) -> io::Result<Option<String>> {
-        let mut last = None;
-        self.directory.scan("environment", |key, value| {
-            if key == name.as_bytes() {
-                last = Some(String::from_utf8_lossy(value).into_owned());
-            }
-        })?;
-        Ok(last)
     }
 
     /// The ids that an RSMAP resource granted, each as often as it was granted.
@@ -182,6 +222,11 @@ impl Spool {
         // NFS reports a failed write only on close, and dropping the file would hide it.
         Ok(nix::unistd::close(file)?)
     }
+}
+
+/// As its spool directory is named: a job that is no array has task 0 in a hook's arguments.
+pub(super) fn job_name(job: u32, task: u32) -> String {
+    format!("{job}.{}", task.max(1))
 }
 
 /// The job, the task, and whether `path` is one level below their directory.

@@ -22,7 +22,6 @@ impl Node {
         let file = root.path().join(job_file::relative_path(job_id, task_id));
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(file, read(fixture, "job")).unwrap();
-        symlink(&job, root.path().join("cwd")).unwrap();
         Self { root, job }
     }
 
@@ -33,7 +32,7 @@ impl Node {
     }
 
     fn spool(&self) -> Result<Spool> {
-        Spool::behind_link(&self.root.path().join("cwd"), 0)
+        Spool::at(&self.job, Process::current()?)
     }
 }
 
@@ -46,8 +45,8 @@ fn a_plain_job_is_task_one_in_the_spool_and_task_zero_to_its_hook() {
         (1, false, false)
     );
     assert_eq!(
-        (spool.add_grp_id, spool.host_slots, &spool.pe),
-        (Some(65400), 1, &None)
+        (spool.add_grp_id, spool.host_slots, spool.program),
+        (Some(65400), 1, Program::Script)
     );
     assert_eq!(
         summary(&spool.resources(Duration::ZERO).unwrap()),
@@ -71,10 +70,9 @@ fn a_parallel_task_knows_the_whole_jobs_slots_on_its_host() {
     let node = Node::new("pe-task", "9876544.1/1.node1");
     let spool = node.spool().unwrap();
     assert_eq!(
-        (spool.job_id, spool.is_pe_task, spool.host_slots),
+        (spool.job_id, spool.is_pe_task, spool.host_slots().unwrap()),
         (9_876_544, true, 3)
     );
-    assert_eq!(spool.pe.as_deref(), Some("smp"));
     assert_eq!(
         summary(&spool.resources(Duration::ZERO).unwrap()),
         "gpu=1 PerSlot"
@@ -83,7 +81,7 @@ fn a_parallel_task_knows_the_whole_jobs_slots_on_its_host() {
 
 #[test]
 fn a_process_outside_a_spool_directory_is_no_shepherd() {
-    assert!(Spool::of_shepherd(std::process::id()).is_err());
+    assert!(Spool::of_shepherd(Process::current().unwrap()).is_err());
     assert_eq!(ids_in(Path::new("/home/alice/7.1")), None);
 }
 
@@ -119,8 +117,6 @@ fn appended_variables_win_after_a_long_unfinished_line() {
         .unwrap();
     let after = fs::read_to_string(node.job.join("environment")).unwrap();
     assert_eq!(after, before + "\nA=0,1\nB=\n");
-    assert_eq!(spool.variable("A").unwrap().as_deref(), Some("0,1"));
-    assert_eq!(spool.variable("LON").unwrap(), None);
 }
 
 #[test]
@@ -135,7 +131,7 @@ fn a_variable_that_would_be_misread_is_refused_with_the_rest() {
     ] {
         assert!(spool.append_environment(&[("A", "1"), bad]).is_err());
     }
-    assert_eq!(spool.variable("A").unwrap(), None);
+    assert_eq!(fs::read(node.job.join("environment")).unwrap(), b"");
 }
 
 #[test]
@@ -201,7 +197,10 @@ fn granted_ids_are_not_taken_from_a_smuggled_line() {
 #[test]
 fn a_host_with_only_slave_tasks_knows_its_own_share() {
     let node = Node::new("slave-task", "9876550.1/1.node2");
+    let config = String::from_utf8(read("slave-task", "config")).unwrap();
+    let without_hwloc = config.replace("host_slots=3", "host_slots=0");
+    fs::write(node.job.join("config"), without_hwloc).unwrap();
     let spool = node.spool().unwrap();
-    let resources = spool.resources(Duration::ZERO).unwrap();
-    assert_eq!(resources.gpu_count("gpu", 0, spool.host_slots).unwrap(), 3);
+    assert_eq!(spool.host_slots().unwrap(), 3);
+    assert_eq!(spool.master_shepherd(), None);
 }

@@ -1,0 +1,61 @@
+//! The tasks of a parallel job, which `qrsh -inherit` starts with no prolog and no epilog.
+//!
+//! On the master host they share the prolog's claim. On any other, the first task claims that
+//! host's share through the root helper, and the shepherd of each task becomes a holder. The claim
+//! lapses with the last of them.
+
+use super::{
+    request::{self, unreadable},
+    shepherd::is_shepherd,
+    spool::Spool,
+};
+use crate::{
+    Scheduler,
+    helper::{Call, Caller},
+    hook,
+};
+use gpu_core::{Claim, Config, Kind, Node, Process, Result};
+
+/// Runs as the job's owner, and calls the helper only if the task has GPUs that nobody has claimed.
+pub(super) fn claim_of_task(spool: &Spool, config: &Result<Config>) -> Result<Option<Claim>> {
+    if let Some(master) = spool.master_shepherd()
+        && let Ok(config) = config
+    {
+        let claims = Node::read_only(config.clone())
+            .ledger
+            .of_job(Scheduler::Sge.name(), &spool.job_name())?;
+        return Ok(claims.into_iter().find(|claim| claim.is_held_by(master)));
+    }
+    // Root may be able to read a request that the user cannot.
+    if let Ok(None) = request::wanted(spool, config) {
+        return Ok(None);
+    }
+    let multi_process = hook::opts_out(std::env::var("GPULATCH_MULTI_PROCESS").ok());
+    let outcome = Call::ClaimForJob { multi_process }.make(&config.clone()?, |_, _| {})?;
+    Ok(outcome.claim)
+}
+
+/// Runs in the helper, and believes nothing that the starter found.
+pub(crate) fn claim_for_job(
+    node: &Node,
+    caller: Caller,
+    shepherd: Process,
+    multi_process: bool,
+) -> Result<Option<Claim>> {
+    let refuse = |why: &str| Err(Kind::NotPermitted.because(why));
+    if !is_shepherd(shepherd.pid) {
+        return refuse("the caller is in no Grid Engine job");
+    }
+    let spool = Spool::of_shepherd(shepherd).map_err(unreadable)?;
+    if hook::uid_of(&spool.owner)? != caller.uid {
+        return refuse("the caller is in another user's job");
+    }
+    if !spool.is_pe_task || spool.master_shepherd().is_some() {
+        return refuse("on a job's master host, only the prolog claims GPUs");
+    }
+    let Some(wanted) = request::wanted(&spool, &Ok(node.config.clone()))? else {
+        return Ok(None);
+    };
+    let request = request::request(&spool, &node.config, wanted, multi_process)?;
+    hook::claim_once(node, &request).map(Some)
+}

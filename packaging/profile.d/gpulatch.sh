@@ -1,0 +1,6 @@
+# shellcheck shell=sh
+# Gives a job's GPUs to the shell of qlogin, or of qrsh with no command, which Grid Engine starts
+# without the job's environment. Outside a job that gpulatch's prolog has seen, it changes nothing.
+if [ -x /usr/bin/gpulatch ]; then
+    eval "$(/usr/bin/gpulatch env 2>/dev/null)"
+fi
