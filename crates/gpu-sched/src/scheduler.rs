@@ -68,7 +68,7 @@ impl Scheduler {
     pub fn exit_codes(self, hook: &Hook) -> ExitCodes {
         match self {
             Self::Sge => sge::EXIT_CODES,
-            Self::Torque => torque::exit_codes(hook),
+            Self::Torque => torque::EXIT_CODES,
             Self::Slurm => slurm::exit_codes(hook),
             Self::Condor => condor::exit_codes(hook),
         }
@@ -95,7 +95,7 @@ impl Scheduler {
             Some((Self::Sge, shepherd)) => {
                 sge::claim_for_job(node, caller, shepherd, multi_process)
             }
-            Some((Self::Torque, mom)) => torque::claim_for_job(node, caller, mom, multi_process),
+            Some((Self::Torque, mom)) => torque::claim_for_job(node, caller, mom),
             Some((Self::Condor, starter)) => {
                 condor::claim_for_job(node, caller, starter, multi_process)
             }

@@ -1,26 +1,27 @@
-//! TORQUE.
+//! TORQUE, 2.5 to 6.1.
+//!
+//! On a job's first node the prologue claims. On the others, its sisters, no hook is told which GPUs
+//! the job has, so each task's starter asks the root helper. Everywhere it is the starter that
+//! delivers the variables: a job's environment is built before its prologue runs.
 
-pub(crate) fn prolog(_: &crate::Hook) -> gpu_core::Result<()> {
-    Err(gpu_core::Kind::BadUsage.because("not built yet"))
+mod assignment;
+mod hooks;
+mod job_file;
+mod resources;
+mod sister;
+mod starter;
+
+pub(crate) use hooks::{EXIT_CODES, epilog, prolog};
+pub use resources::GpuRequest;
+pub(crate) use sister::claim_for_job;
+pub(crate) use starter::start;
+
+/// As in `13[1].server.example.org`. One is safe as a file's name.
+fn is_job_id(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_digit()) && !text.contains('/')
 }
-pub(crate) fn epilog(_: &crate::Hook) -> gpu_core::Result<()> {
-    Err(gpu_core::Kind::BadUsage.because("not built yet"))
-}
-pub(crate) fn exit_codes(_: &crate::Hook) -> crate::ExitCodes {
-    crate::sge::EXIT_CODES
-}
-pub(crate) fn start(
-    _: gpu_core::Result<gpu_core::Config>,
-    _: gpu_core::Process,
-    _: &[std::ffi::OsString],
-) -> gpu_core::Result<std::process::Command> {
-    Err(gpu_core::Kind::BadUsage.because("not built yet"))
-}
-pub(crate) fn claim_for_job(
-    _: &gpu_core::Node,
-    _: crate::helper::Caller,
-    _: gpu_core::Process,
-    _: bool,
-) -> gpu_core::Result<Option<gpu_core::Claim>> {
-    Err(gpu_core::Kind::BadUsage.because("not built yet"))
+
+fn host_name() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    name.to_string_lossy().into_owned()
 }
