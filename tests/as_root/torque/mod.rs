@@ -1,1 +1,4 @@
-//! Recorded calls of a real TORQUE, replayed.
+//! TORQUE replayed as it is installed: through the links, with jobs as alice and real sudo.
+
+mod first_node;
+mod sister;
