@@ -3,6 +3,7 @@
 //! This crate serves the gpulatch commands, and is no interface of its own.
 
 mod condor;
+mod daemon;
 pub mod helper;
 mod hook;
 mod login;
@@ -10,6 +11,7 @@ pub mod report;
 mod scheduler;
 pub mod setup;
 pub mod sge;
+mod sharing;
 mod slurm;
 mod summary;
 pub mod torque;
@@ -17,3 +19,4 @@ pub mod torque;
 pub use hook::{ExitCodes, Hook, say};
 pub use login::login_variables;
 pub use scheduler::{Scheduler, is_in_batch_job};
+pub use slurm::release_ended_jobs;

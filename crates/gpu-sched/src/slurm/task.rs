@@ -1,0 +1,111 @@
+//! The TaskProlog. It runs as the user before the batch script and before each task, never loads
+//! NVML, and speaks to Slurm in lines of `export NAME=VALUE` and `print TEXT`.
+
+use super::{
+    job_id, list,
+    note::{self, Grant, Note, Outcome},
+};
+use crate::{Hook, hook};
+use gpu_core::{Claim, Config, GpuUuid, Kind, Mode, NO_GPUS, Node, Result, Unrequested, printable};
+use std::{fmt::Display, io::Write};
+
+pub(super) fn prolog(hook: &Hook) -> Result<()> {
+    set_up(hook).inspect_err(tell_user)
+}
+
+fn set_up(hook: &Hook) -> Result<()> {
+    // Slurm sets or unsets this for every task. SLURM_JOB_GPUS may be left from another job.
+    let has_gpus = (hook.variable("SLURM_GPUS_ON_NODE")).is_some_and(|count| count != "0");
+    let node = match hook.config.clone() {
+        Ok(config) => Node::read_only(config),
+        Err(broken) if has_gpus => return Err(broken),
+        Err(_) => return hide(&Config::default()),
+    };
+    let refuse = |why: &str| Err(Kind::NotNow.because(why));
+    match note::shelf(&node).read::<Note>(&job_id(hook)?) {
+        Ok(Some(note)) => match note.outcome {
+            Outcome::Granted(grant) => show(hook, &node, &grant, has_gpus),
+            Outcome::OtherMake => Ok(()),
+            Outcome::Refused(why) => refuse(&why),
+            Outcome::Unfinished => refuse("the Prolog was killed before it had this job's GPUs"),
+        },
+        _ if !has_gpus => hide(&node.config),
+        Ok(None) => refuse(
+            "no Prolog has locked this job's GPUs; an admin should look for gpulatch in this \
+             node's syslog, and at Prolog in slurm.conf",
+        ),
+        Err(failure) => Err(failure),
+    }
+}
+
+fn show(hook: &Hook, node: &Node, grant: &Grant, has_gpus: bool) -> Result<()> {
+    let Some(claim) = node.ledger.record(&grant.claim)? else {
+        return Err(Kind::NotNow.because("this job's claim on its GPUs has been released"));
+    };
+    let is_first_task = hook.variable("SLURM_LOCALID").is_none_or(|id| id == "0");
+    if is_first_task
+        && hook::opts_out(hook.variable("GPULATCH_MULTI_PROCESS"))
+        && claim.mode == Some(Mode::ExclusiveProcess)
+        && !claim.switched.is_empty()
+    {
+        tell_user(
+            &"the GPUs are exclusive: under Slurm, opt out with --comment=GPULATCH_MULTI_PROCESS=1",
+        );
+    }
+    let visible = list(hook, "CUDA_VISIBLE_DEVICES");
+    let own = match own_gpus(&visible, &list(hook, "SLURM_STEP_GPUS"), grant) {
+        Some(own) if !own.is_empty() => own,
+        // A step that asked for none of the job's GPUs.
+        Some(_) if !has_gpus => return hide(&node.config),
+        _ => return export([("GPULATCH_CLAIM", claim.id)]),
+    };
+    export(narrowed(claim, &own).variables(|_| true))
+}
+
+/// The GPUs that Slurm gave this task, which may be fewer than the job's.
+///
+/// Slurm's `CUDA_VISIBLE_DEVICES` holds positions in its own list, which CUDA would take for its
+/// indices. Under a device cgroup it only counts from 0, and the step's list must name them.
+fn own_gpus<'a>(visible: &[String], step: &[String], grant: &'a Grant) -> Option<Vec<&'a GpuUuid>> {
+    let named = |entry: &String| {
+        let mut gpus = grant.gpus.iter();
+        let found = gpus.find(|(at, uuid)| entry.parse() == Ok(*at) || entry == uuid.as_str());
+        found.map(|(_, uuid)| uuid)
+    };
+    if !grant.confined || visible.is_empty() {
+        visible.iter().map(named).collect()
+    } else if visible.len() == grant.gpus.len() {
+        Some(grant.gpus.iter().map(|(_, uuid)| uuid).collect())
+    } else if visible.len() == step.len() {
+        step.iter().map(named).collect()
+    } else {
+        None
+    }
+}
+
+fn narrowed(mut claim: Claim, own: &[&GpuUuid]) -> Claim {
+    let identity = |uuid: &&GpuUuid| claim.gpus.iter().find(|gpu| gpu.uuid == **uuid).cloned();
+    claim.gpus = own.iter().filter_map(identity).collect();
+    claim
+}
+
+fn hide(config: &Config) -> Result<()> {
+    match config.unrequested {
+        Unrequested::Hide => export(NO_GPUS),
+        Unrequested::Leave => Ok(()),
+    }
+}
+
+fn export(variables: impl IntoIterator<Item = (&'static str, impl Display)>) -> Result<()> {
+    let line = |(name, value)| format!("export {name}={value}\n");
+    let lines: String = variables.into_iter().map(line).collect();
+    std::io::stdout()
+        .write_all(lines.as_bytes())
+        .map_err(|error| Kind::NotNow.because(format!("cannot set the job's variables: {error}")))
+}
+
+/// A TaskProlog's stderr goes nowhere.
+fn tell_user(message: &impl Display) {
+    let message = message.to_string();
+    let _ = writeln!(std::io::stdout(), "print gpulatch: {}", printable(&message));
+}
