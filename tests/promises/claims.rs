@@ -1,12 +1,18 @@
 //! Claims as these tests make them, and what they leave in the state directory.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::support::{Mode, Node, Output, Run, Running, wait_until};
+use crate::support::{Mode, Node, Output, Process, Run, Running, wait_until};
 
+pub const PROCESS_LIST: &str = "nvmlDeviceGetComputeRunningProcesses";
+
+#[derive(Clone)]
 pub struct Granted {
     pub id: String,
     /// UUIDs.
@@ -24,69 +30,138 @@ impl Granted {
     }
 }
 
-pub fn try_claim(node: &Node, options: &str) -> Output {
+pub fn claim_command(node: &Node, options: &str) -> Command {
     let mut command = node.command("gpu-claim");
-    command.arg("--json").args(options.split_whitespace()).run()
+    command.args(options.split_whitespace());
+    command
+}
+
+pub fn try_claim(node: &Node, options: &str) -> Output {
+    claim_command(node, options).arg("--json").run()
+}
+
+pub fn granted_or(output: Output) -> Result<Granted, Output> {
+    match output.code {
+        0 => Ok(Granted::from_json(&output.json())),
+        _ => Err(output),
+    }
 }
 
 #[track_caller]
 pub fn claim(node: &Node, options: &str) -> Granted {
-    Granted::from_json(&try_claim(node, options).succeeds().json())
+    granted_or(try_claim(node, options)).unwrap()
 }
 
 pub fn release(node: &Node, id: &str) -> Output {
     node.command("gpu-release").arg(id).run()
 }
 
-/// A command that holds a claim, with its pid.
-#[track_caller]
-pub fn hold(node: &Node, options: &str) -> (Running, u32) {
-    let pid_file = tempfile::NamedTempFile::new_in(node.dir()).unwrap();
-    let mut command = node.command("gpu-claim");
-    command.args(options.split_whitespace());
-    // `cat` ends with the test, which has the other end of its input.
-    command.args(["--", "sh", "-c", "echo $$ >$0; exec cat"]);
-    let mut running = command
-        .arg(pid_file.path())
-        .stdin(std::process::Stdio::piped())
-        .start();
-    let pid = || fs::read_to_string(&pid_file).unwrap().trim().parse().ok();
-    wait_until("the command runs", || {
-        pid().is_some() || running.has_exited()
-    });
-    match pid() {
-        Some(pid) => (running, pid),
-        None => panic!("no claim: {:?}", running.finish()),
+/// `gpu-claim -- cat`, which ends with its input.
+pub struct Held {
+    pub claim: Granted,
+    pub running: Running,
+    holder: u32,
+}
+
+pub fn try_hold(node: &Node, options: &str) -> Result<Held, Output> {
+    let script = "echo $$ $GPULATCH_CLAIM $NVIDIA_VISIBLE_DEVICES; exec cat";
+    let mut command = claim_command(node, options);
+    command.args(["--", "sh", "-c", script]);
+    let mut running = command.stdin(Stdio::piped()).start();
+    let mut line = String::new();
+    let mut stdout = BufReader::new(running.stdout.as_mut().unwrap());
+    stdout.read_line(&mut line).unwrap();
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [holder, id, gpus] => Ok(Held {
+            claim: Granted {
+                id: id.into(),
+                gpus: gpus.split(',').map(String::from).collect(),
+            },
+            running,
+            holder: holder.parse().unwrap(),
+        }),
+        _ => Err(running.finish()),
     }
 }
 
-/// Ends the holder and the `gpu-claim` that would have released its claim.
-pub fn kill_holder((mut running, pid): (Running, u32)) {
-    running.kill().unwrap();
-    running.wait().unwrap();
-    drop(running);
-    wait_until("the holder is gone", || !is_running(pid));
+#[track_caller]
+pub fn hold(node: &Node, options: &str) -> Held {
+    try_hold(node, options).unwrap()
+}
+
+/// Ends the holder and, before it, the `gpu-claim` that would have released its claim.
+pub fn kill_holder(mut held: Held) -> Granted {
+    held.running.kill().unwrap();
+    held.running.wait().unwrap();
+    wait_until("the holder is gone", || !is_running(held.holder));
+    held.claim
 }
 
 pub fn is_running(pid: u32) -> bool {
     gpu_core::Process::with_pid(pid).is_some()
 }
 
+/// A process that was started with the claim's variables.
+pub fn process_of(id: &str) -> Running {
+    let mut sleep = Command::new("sleep");
+    let running = Running::spawn(sleep.arg("3600").env("GPULATCH_CLAIM", id));
+    // Its environment appears a moment after exec has begun.
+    let process = gpu_core::Process::with_pid(running.id()).unwrap();
+    wait_until("it has its environment", || {
+        process.variable("GPULATCH_CLAIM").as_deref() == Some(id)
+    });
+    running
+}
+
+/// A process on a card, with a pid higher than any that Linux gives out.
+pub fn stranger() -> Process {
+    Process {
+        foreign: true,
+        ..Process::new(5_000_000)
+    }
+}
+
 pub fn record_of(node: &Node, id: &str) -> PathBuf {
     node.state_dir().join(format!("claims/{id}.json"))
 }
 
+pub fn record_ids(node: &Node) -> Vec<String> {
+    let id = |path: &PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(".json")?.into());
+    node.records().iter().filter_map(id).collect()
+}
+
+pub fn read_record(node: &Node, id: &str) -> Value {
+    serde_json::from_slice(&fs::read(record_of(node, id)).unwrap()).unwrap()
+}
+
 pub fn edit_record(node: &Node, id: &str, change: impl FnOnce(&mut Value)) {
-    let path = record_of(node, id);
-    let mut record = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let mut record = read_record(node, id);
     change(&mut record);
-    fs::write(path, record.to_string()).unwrap();
+    fs::write(record_of(node, id), record.to_string()).unwrap();
+}
+
+pub fn expire(node: &Node, id: &str) {
+    edit_record(node, id, |record| {
+        record["expires"] = record["start"].clone()
+    });
+}
+
+pub fn date_from_earlier_boot(node: &Node, id: &str) {
+    edit_record(node, id, |record| record["boot_id"] = "earlier".into());
 }
 
 /// A command that may write, and that asks for nothing itself.
 #[track_caller]
 pub fn reconcile(node: &Node) {
     release(node, "none").succeeds();
+}
+
+#[track_caller]
+pub fn assert_disjoint<'c>(claims: impl IntoIterator<Item = &'c Granted>) {
+    let mut seen = BTreeSet::new();
+    for gpu in claims.into_iter().flat_map(|claim| &claim.gpus) {
+        assert!(seen.insert(gpu), "{gpu} was granted twice");
+    }
 }
 
 /// No record, no tag, no draft of either, and every card in `idle` mode.

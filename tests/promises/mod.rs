@@ -3,4 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 pub mod claims;
+mod crash;
 mod no_setter;
+mod random;
+mod tracer;

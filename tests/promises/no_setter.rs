@@ -24,10 +24,7 @@ fn use_every_command(node: &Node) {
 
     kill_holder(hold(node, ""));
     look();
-    let from_earlier_boot = claim(node, "");
-    edit_record(node, &from_earlier_boot.id, |record| {
-        record["boot_id"] = "earlier".into()
-    });
+    date_from_earlier_boot(node, &claim(node, "").id);
     look();
     let damaged = claim(node, "");
     std::fs::write(record_of(node, &damaged.id), "{").unwrap();

@@ -11,6 +11,7 @@ mod config;
 mod console;
 pub mod cpu_share;
 mod devices;
+mod eviction;
 mod failure;
 mod gpu;
 pub mod health;

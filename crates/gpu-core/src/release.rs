@@ -7,18 +7,13 @@
 //! Only the first step can fail the release. The next command that may write does the second again.
 
 use crate::{
-    Claim, ClaimId, Detail, Evidence, Gpu, GpuProcess, Node, Process, Result, Snapshot,
-    UsageRecord, Worker, audit,
+    Claim, ClaimId, Detail, Gpu, Node, Result, Snapshot, UsageRecord, Worker, audit,
+    eviction::Eviction,
     meter::{self, Measured},
-    pidfd::Pidfd,
     text,
 };
-use nix::sys::signal::Signal::{self, SIGKILL, SIGTERM};
 use std::time::{Duration, Instant};
 
-/// A killed process stays on its card for a moment, longer with much memory to unmap.
-const GRACE: Duration = Duration::from_secs(2);
-const ESCALATION: [(Duration, Signal); 2] = [(GRACE, SIGTERM), (Duration::from_secs(5), SIGKILL)];
 /// Leaves a second of an epilog's 15 for ending a stuck worker.
 const EPILOG_LIMIT: Duration = Duration::from_secs(14);
 const GLANCE: Duration = Duration::from_millis(50);
@@ -95,12 +90,12 @@ impl Node {
             };
         let usage = meter::log_usage(self, claim, &samples, measured);
 
-        let mut sent = Vec::new();
+        let mut eviction = Eviction::new(&self.config, claim);
         while after_job
             && began.elapsed() + Duration::from_secs(1) < EPILOG_LIMIT
             && snapshot
                 .as_ref()
-                .is_ok_and(|now| self.evict(claim, now, began.elapsed(), &mut sent))
+                .is_ok_and(|now| eviction.advance(now, began.elapsed()))
         {
             std::thread::sleep(GLANCE);
             snapshot = worker.ask(time_left()).map(|(_, snapshot)| snapshot);
@@ -121,55 +116,6 @@ impl Node {
             usage: Some(usage),
             warnings,
         })
-    }
-
-    /// Sends the signals that are due. True if there is a process worth waiting for.
-    fn evict(
-        &self,
-        claim: &Claim,
-        snapshot: &Snapshot,
-        elapsed: Duration,
-        sent: &mut Vec<(Process, Signal)>,
-    ) -> bool {
-        let due = ESCALATION
-            .iter()
-            .rev()
-            .find(|(after, _)| elapsed >= *after)
-            .map(|(_, signal)| *signal);
-        let own = snapshot
-            .gpus
-            .iter()
-            .filter(|gpu| claim.has(&gpu.identity.uuid));
-        let mut waiting = false;
-        for &GpuProcess { pid, .. } in own.flat_map(|gpu| gpu.processes.iter().flatten()) {
-            // Opened before the proof, so that the signal goes to the process that was examined.
-            let handle = Pidfd::open(pid);
-            let process = Process::with_pid(pid);
-            let proven =
-                process.filter(|&process| claim.evidence_for(process) == Some(Evidence::Proof));
-            match (proven, handle, due) {
-                (Some(process), Some(handle), Some(signal)) if self.config.end_leftovers => {
-                    if !sent.contains(&(process, signal)) && handle.send(signal) {
-                        audit::warn(
-                            &self.config,
-                            format!(
-                                "after id={}: sent {signal} to pid {pid}, left on its GPU",
-                                claim.id
-                            ),
-                        );
-                        sent.push((process, signal));
-                    }
-                    waiting = true;
-                }
-                // One that /proc no longer shows may be on its way out.
-                _ if proven.is_some() || process.is_none() => {
-                    waiting |=
-                        elapsed < GRACE || sent.iter().any(|(signalled, _)| signalled.pid == pid);
-                }
-                _ => {}
-            }
-        }
-        waiting
     }
 }
 

@@ -1,6 +1,6 @@
 //! Small versioned JSON files, replaced whole, readable by all whatever the umask.
 
-use crate::{Failure, Kind, Result};
+use crate::{Failure, Kind, Process, Result};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, File, Permissions},
@@ -108,8 +108,8 @@ impl Shelf {
         for file in self.files().unwrap_or_default() {
             let writer = file
                 .strip_prefix(DRAFT)
-                .and_then(|rest| rest.split('-').next());
-            if writer.is_some_and(|pid| !Path::new("/proc").join(pid).exists()) {
+                .and_then(|rest| rest.split('-').next()?.parse().ok());
+            if writer.is_some_and(|pid| Process::with_pid(pid).is_none()) {
                 let _ = fs::remove_file(self.dir.join(file));
             }
         }

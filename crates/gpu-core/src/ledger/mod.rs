@@ -122,10 +122,10 @@ impl Ledger {
             .map(|(_, claim)| claim))
     }
 
-    /// Makes a further task of a job a holder of its claim. `None` if the claim has just ended.
+    /// Makes a further task of a job a holder of its claim. `None` if the claim has ended.
     pub fn join(&self, id: &ClaimId, holder: Holder) -> Result<Option<Claim>> {
         let _lock = self.lock_or_fail("records", RECORDS_PATIENCE)?;
-        let Some(mut claim) = self.record(id)? else {
+        let Some(mut claim) = self.record(id)?.filter(Claim::is_from_this_boot) else {
             return Ok(None);
         };
         if claim.joinable && !claim.holders.contains(&holder) {
