@@ -1,6 +1,6 @@
 //! What has changed since cron last mailed the findings.
 
-use super::Finding;
+use super::{Checkup, Finding};
 use crate::{Node, Result};
 use serde::{Deserialize, Serialize};
 
@@ -16,39 +16,47 @@ pub struct News {
     /// A finding has appeared, changed or cleared.
     pub any: bool,
     pub cleared: Vec<Finding>,
+    standing: Reported,
 }
 
 impl Node {
     /// If the earlier findings cannot be read, all are news.
-    pub fn news_in(&self, findings: &[Finding]) -> News {
+    pub fn news_in(&self, checkup: &Checkup) -> News {
         let earlier: Reported = self.data("").read(NAME).ok().flatten().unwrap_or_default();
-        let is_known = |finding| earlier.findings.iter().any(|old| is_same(old, finding));
-        let has_recurred = |old| findings.iter().any(|finding| is_same(old, finding));
-        let any = !findings.iter().all(is_known) || !earlier.findings.iter().all(has_recurred);
-        // One that was replaced by a new one of its kind has changed, not cleared.
+        let (earlier, found) = (earlier.findings, &checkup.findings);
+        let fresh: Vec<&Finding> = found.iter().filter(|it| !is_among(it, &earlier)).collect();
         let has_changed = |old: &Finding| {
-            let mut new = findings.iter().filter(|finding| !is_known(finding));
-            new.any(|new| (new.code, &new.gpu) == (old.code, &old.gpu))
+            fresh
+                .iter()
+                .any(|new| (new.code, &new.gpu) == (old.code, &old.gpu))
         };
-        let gone = earlier.findings.iter();
-        let cleared = gone.filter(|old| !has_recurred(old) && !has_changed(old));
+        // Nothing is known to have cleared on a card that gives no readings.
+        let is_out_of_sight = |old: &Finding| {
+            let mut unread = checkup.snapshot.gpus.iter().filter(|gpu| gpu.is_unread());
+            unread.any(|gpu| Some(&gpu.identity.uuid) == old.gpu.as_ref())
+        };
+        let (mut findings, cleared): (Vec<_>, Vec<_>) = earlier
+            .into_iter()
+            .filter(|old| !is_among(old, found) && !has_changed(old))
+            .partition(is_out_of_sight);
+        findings.extend(found.iter().filter(|it| it.gist.is_some()).cloned());
         News {
-            any,
-            cleared: cleared.cloned().collect(),
+            any: !fresh.is_empty() || !cleared.is_empty(),
+            cleared,
+            standing: Reported { findings },
         }
     }
 
-    /// To be called once they have been printed, so that news which could not be is told again.
-    pub fn mark_reported(&self, findings: &[Finding]) -> Result<()> {
+    /// To be called once it has been printed, so that news which could not be is told again.
+    pub fn mark_reported(&self, news: &News) -> Result<()> {
         if !self.writable {
             return Ok(());
         }
-        let lasting = findings.iter().filter(|finding| finding.gist.is_some());
-        let findings = lasting.cloned().collect();
-        self.data("").write(NAME, &Reported { findings })
+        self.data("").write(NAME, &news.standing)
     }
 }
 
-fn is_same(old: &Finding, new: &Finding) -> bool {
-    (old.code, &old.gpu, &old.gist) == (new.code, &new.gpu, &new.gist)
+fn is_among(one: &Finding, findings: &[Finding]) -> bool {
+    let mut findings = findings.iter();
+    findings.any(|other| (one.code, &one.gpu, &one.gist) == (other.code, &other.gpu, &other.gist))
 }

@@ -38,10 +38,11 @@ pub fn complexes(cards: usize) -> Vec<String> {
 /// One answer of the load sensor, from `begin` to `end`. What is not known is left out.
 pub fn report(host: &str, snapshot: &Snapshot, config: &Config) -> String {
     let resource = &config.sge.resource;
-    let mut report = format!(
-        "begin\n{host}:{resource}:{}\n",
-        consumable(snapshot, config)
-    );
+    let mut report = String::from("begin\n");
+    // An RSMAP is a list of ids, which no load value can shorten.
+    if !config.sge.rsmap {
+        report += &format!("{host}:{resource}:{}\n", consumable(snapshot, config));
+    }
     let values = of_node(snapshot, config).chain(of_cards(snapshot));
     // A site may have made gpu.ndev or the like its consumable.
     for (name, value) in values.filter(|(name, _)| name != resource) {

@@ -76,6 +76,11 @@ pub fn resume(config: Config, which: &Which) -> Result<()> {
 pub fn forget(config: Config, which: &Which) -> Result<()> {
     let node = open(config)?;
     let snapshot = node.survey(Detail::Occupancy);
+    if let Some(failure) = snapshot.as_ref().err().filter(|_| which.all) {
+        return Err(failure.kind.because(format!(
+            "cannot tell which cards are gone, so name them by UUID: {failure}"
+        )));
+    }
     let is_present = |gpu: &Identity| {
         snapshot
             .iter()

@@ -109,12 +109,12 @@ fn check(args: &Args, format: Format) -> Result<Status> {
     if !args.quiet {
         return cli::print(&report.render(format)).and(Ok(status));
     }
-    let news = node.news_in(&checkup.findings);
+    let news = node.news_in(&checkup);
     if news.any {
         report.cleared = &news.cleared;
         cli::print(&report.render(format))?;
         // The verdict stands, and is merely mailed again.
-        node.mark_reported(&checkup.findings).unwrap_or_else(say);
+        node.mark_reported(&news).unwrap_or_else(say);
     }
     Ok(status)
 }

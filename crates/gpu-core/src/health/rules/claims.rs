@@ -1,7 +1,7 @@
 //! Warnings where the use of a GPU disagrees with the records.
 
 use crate::{
-    Claim, Config, Display, Gpu, GpuProcess,
+    Claim, Config, Display, Gpu, GpuProcess, Snapshot,
     health::{Code, Facts, Finding, Stale},
     text,
 };
@@ -26,7 +26,7 @@ pub(super) fn judge(gpu: &Gpu, facts: &Facts, config: &Config) -> Vec<Finding> {
     findings.into_iter().flatten().collect()
 }
 
-pub(super) fn stale(stale: &Stale) -> Finding {
+pub(super) fn stale(stale: &Stale, snapshot: &Snapshot) -> Finding {
     let Stale { claim, why, .. } = stale;
     let (id, owner, gpus) = (&claim.id, claim.owner(), text::list(&claim.gpus));
     let outcome = if stale.removed {
@@ -36,7 +36,15 @@ pub(super) fn stale(stale: &Stale) -> Finding {
             "root's next check removes it once its processes have ended, or run gpu-release {id}"
         )
     };
-    let text = format!("{gpus}: claim {id} ({owner}) is stale, as {why}; {outcome}");
+    let own = snapshot
+        .gpus
+        .iter()
+        .filter(|gpu| claim.has(&gpu.identity.uuid));
+    let users = match text::list(own.flat_map(|gpu| gpu.processes.iter().flatten())) {
+        pids if pids.is_empty() => pids,
+        pids => format!(", but in use by {pids}"),
+    };
+    let text = format!("{gpus}: claim {id} ({owner}) is stale, as {why}{users}; {outcome}");
     Finding {
         gpu: claim.gpus.first().map(|gpu| gpu.uuid.clone()),
         gist: (!stale.removed).then(|| id.to_string()),

@@ -8,7 +8,12 @@ use crate::{Cause, Config, Gpu};
 
 pub(super) fn judge(facts: &Facts, config: &Config) -> Vec<Finding> {
     let mut findings = of_node(facts, config);
-    findings.extend(facts.stale.iter().map(claims::stale));
+    findings.extend(
+        facts
+            .stale
+            .iter()
+            .map(|stale| claims::stale(stale, &facts.snapshot)),
+    );
     // With the driver down every card is unread, which would say the same thing for each.
     for gpu in facts.snapshot.gpus.iter().filter(|_| !facts.snapshot.blind) {
         findings.extend(withholding(gpu));
