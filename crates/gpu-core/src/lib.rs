@@ -16,6 +16,7 @@ mod failure;
 mod gpu;
 pub mod health;
 mod inventory;
+mod journal;
 pub mod kernel_log;
 mod ledger;
 mod meter;

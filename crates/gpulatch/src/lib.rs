@@ -17,6 +17,8 @@ mod status;
 mod table;
 mod usage;
 
+#[doc(hidden)]
+pub use admin::commands;
 pub use admin::main as gpulatch;
 pub use claim::main as gpu_claim;
 pub use health::main as gpu_health;

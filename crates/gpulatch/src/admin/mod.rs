@@ -1,6 +1,11 @@
 //! `gpulatch`: administration, and delivery of variables inside a job.
 
+mod cards;
+mod doctor;
+mod removal;
+mod report;
 mod service;
+mod setup;
 
 use crate::{
     claim,
@@ -25,6 +30,10 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what it takes to hook gpulatch into a scheduler, and with --apply do it
+    Setup(setup::Args),
+    /// Check the installation, and say how to fix each problem. Exits 1 if there is one
+    Doctor(doctor::Args),
     /// Withhold GPUs from new claims. Running jobs finish, and the drain outlives a reboot
     Drain {
         #[command(flatten)]
@@ -52,11 +61,14 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    in_job::as_starter().unwrap_or_else(|| cli::finish(run(Args::parse())))
+    in_job::as_starter()
+        .unwrap_or_else(|| run(Args::parse()).unwrap_or_else(|failure| cli::fail(&failure)))
 }
 
-fn run(Args { config, command }: Args) -> Result<()> {
+fn run(Args { config, command }: Args) -> Result<ExitCode> {
     match command {
+        Command::Setup(args) => setup::run(&config, &args),
+        Command::Doctor(args) => return doctor::run(&config, &args),
         Command::Drain { gpus, reason } => service::drain(config.load()?, &gpus, &reason),
         Command::Resume(gpus) => service::resume(config.load()?, &gpus),
         Command::Forget(gpus) => service::forget(config.load()?, &gpus),
@@ -69,10 +81,11 @@ fn run(Args { config, command }: Args) -> Result<()> {
         Command::Start(_) => Err(Kind::BadUsage.because("start needs the job to run")),
         Command::Completions { shell, command } => completions(shell, command.as_deref()),
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 /// Every command that people type.
-fn commands() -> Vec<clap::Command> {
+pub fn commands() -> Vec<clap::Command> {
     vec![
         Args::command(),
         claim::Args::command(),

@@ -1,0 +1,58 @@
+//! Makes changes and undoes them. Each is written down before it is made, so after a failure or a
+//! kill at any point, both running setup again and `--undo` work.
+
+use super::{Change, place::Place};
+use crate::Scheduler;
+use gpu_core::{Node, Result};
+
+impl Scheduler {
+    pub(super) fn journal(self, node: &Node) -> Result<Vec<Change>> {
+        node.setup_journal(self.name())
+    }
+
+    pub fn apply(self, node: &Node, change: &Change) -> Result<()> {
+        let mut journal = self.journal(node)?;
+        match journal.iter_mut().find(|kept| kept.place == change.place) {
+            Some(kept) => kept.to.clone_from(&change.to),
+            None => journal.push(change.clone()),
+        }
+        node.keep_setup_journal(self.name(), &journal)?;
+        change.place.write(change.to.as_deref())
+    }
+
+    /// Undoes the latest change, and says what became of it. `None` once there is none left.
+    pub fn undo_one(self, node: &Node) -> Result<Option<String>> {
+        let mut journal = self.journal(node)?;
+        let Some(Change { place, from, to }) = journal.pop() else {
+            return Ok(None);
+        };
+        let now = place.read()?;
+        let outcome = if now == from {
+            format!("keep {place}: it is as it was before setup")
+        } else if now != to {
+            format!("keep {place}: it was changed after setup")
+        } else if let Some(user) = other_user(&place, node)? {
+            format!("keep {place}: {user} still has GPUs")
+        } else {
+            place.write(from.as_deref())?;
+            Change {
+                place,
+                from: to,
+                to: from,
+            }
+            .headline()
+        };
+        node.keep_setup_journal(self.name(), &journal)?;
+        Ok(Some(outcome))
+    }
+}
+
+/// Complexes belong to the whole cell.
+fn other_user(place: &Place, node: &Node) -> Result<Option<String>> {
+    match place {
+        Place::Sge(super::qconf::Setting::Complex { .. }) => {
+            super::qconf::host_with_capacity(&node.config.sge.resource)
+        }
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,131 @@
+//! TORQUE: four links and three lines in the mom's directory, and the sudoers rule for jobs.
+
+use super::{
+    HookSetting, Host, Plan, Problem, host,
+    place::{Place, read_text},
+    plan::theirs_then_ours,
+    sudo, value_of,
+};
+use crate::Scheduler;
+use gpu_core::{Failure, Kind, Result};
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+const HOOKS: [(&str, &str); 4] = [
+    ("epilogue", "gpu-epilog"),
+    ("epilogue.parallel", "gpu-epilog"),
+    ("prologue", "gpu-prolog"),
+    ("prologue.parallel", "gpu-prolog"),
+];
+
+pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
+    let dir = mom_priv()?;
+    for (name, program) in HOOKS {
+        add_hook(plan, host, dir.join(name), name, program)?;
+    }
+    // On a sister node, the starter claims through the helper.
+    sudo::add_rule_for_jobs(plan, host)?;
+
+    let file = dir.join("config");
+    plan.want_unless_set(
+        Place::File {
+            path: file.clone(),
+            mode: 0o644,
+        },
+        "",
+    )?;
+    let settings = read_config(&file)?;
+    let present = |key| value_of(&settings, key);
+    let starter = |theirs: &str, ours: &str| format!("exec {ours} {theirs} \"$@\"");
+    plan.want_hook_line(
+        host,
+        (&file, "$job_starter ", present("$job_starter")),
+        "start",
+        starter,
+    )?;
+    // Only the start of the output counts.
+    let check = |theirs: &str, ours: &str| format!("{ours} | grep ^ERROR || exec {theirs}");
+    let setting = (&*file, "$node_check_script ", present("$node_check_script"));
+    plan.want_hook_line(host, setting, "torque-node-check", check)?;
+    if !settings
+        .iter()
+        .any(|setting| host::runs(&setting.value, "gpu-sensor") || setting.name == "gpufree")
+    {
+        let line = format!("gpufree !{}", plan.need_link(host, "torque-sensor")?);
+        plan.want(Place::Line { path: file, line }, "")?;
+    }
+    plan.note_fixed_config(host, "TORQUE's hooks");
+    Ok(())
+}
+
+fn add_hook(plan: &mut Plan, host: &Host, path: PathBuf, name: &str, program: &str) -> Result<()> {
+    plan.need_program(host, program);
+    let (shown, ours) = (path.display().to_string(), host.program(program));
+    let place = Place::Link { path };
+    if place.read()?.is_none() {
+        plan.want(place, ours)?;
+    } else if !host::runs(&shown, program) {
+        // Not in mom_priv, where `qsub -T` could select it.
+        let (moved, wrapper) = (
+            format!("/etc/gpulatch/site-{name}"),
+            format!("/etc/gpulatch/{name}"),
+        );
+        let script = theirs_then_ours(&moved, &format!("-a {name} {ours}"));
+        let then = format!("mv {shown} {moved}\nln -s {wrapper} {shown}");
+        plan.stop(Problem::taken("pbs_mom", &shown, &wrapper, &script, &then));
+    }
+    Ok(())
+}
+
+pub(super) fn hook_settings() -> Result<Vec<HookSetting>> {
+    let dir = mom_priv()?;
+    let file = dir.join("config");
+    let mut settings = read_config(&file)?;
+    for setting in &mut settings {
+        setting.name = format!("{} in {}", setting.name, file.display());
+    }
+    let paths = HOOKS.map(|(name, _)| dir.join(name).display().to_string());
+    settings.extend(paths.map(|path| HookSetting {
+        name: path.clone(),
+        value: path,
+    }));
+    Ok(settings)
+}
+
+fn mom_priv() -> Result<PathBuf> {
+    let named = std::env::var_os("PBS_HOME").map(|home| Path::new(&home).join("mom_priv"));
+    let of_mom =
+        || std::fs::read_link(format!("/proc/{}/cwd", Scheduler::Torque.daemon()?.pid)).ok();
+    let usual = || {
+        ["/var/spool/torque/mom_priv", "/var/lib/torque/mom_priv"]
+            .map(PathBuf::from)
+            .into_iter()
+            .find(|dir| dir.is_dir())
+    };
+    let found = named
+        .or_else(|| of_mom().filter(|dir| dir.ends_with("mom_priv")))
+        .or_else(usual);
+    let found = found
+        .filter(|dir| dir.is_dir())
+        .and_then(|dir| std::path::absolute(dir).ok());
+    found.ok_or_else(|| {
+        Kind::BadSetup.because("found no mom_priv; set PBS_HOME to the directory that holds it")
+    })
+}
+
+fn read_config(file: &Path) -> Result<Vec<HookSetting>> {
+    let text = match read_text(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        other => other.map_err(|error| Failure::io("read", file, &error))?,
+    };
+    let code = text.lines().filter_map(|line| line.split('#').next());
+    let pairs = code.filter_map(|line| line.trim().split_once(char::is_whitespace));
+    Ok(pairs
+        .map(|(name, value)| HookSetting {
+            name: name.into(),
+            value: value.trim().into(),
+        })
+        .collect())
+}
