@@ -1,7 +1,10 @@
 //! With `set_mode = false`, no NVML setter of any kind is ever called.
 
+use std::fs::File;
+
 use super::claims::*;
 use crate::support::{Effect, Mode, Node, Run};
+use crate::torque::{Mom, Recording};
 
 const IDLE_MODES: [Mode; 3] = [Mode::Default, Mode::ExclusiveProcess, Mode::Prohibited];
 
@@ -12,6 +15,7 @@ fn use_every_command(node: &Node) {
     let look = || {
         node.command("gpu-status").run().succeeds();
         node.status();
+        check_health(node, &[]);
         reconcile(node);
     };
     for options in ["-n 2", "--multi-process"] {
@@ -19,9 +23,15 @@ fn use_every_command(node: &Node) {
         look();
         release(node, &granted.id).succeeds();
     }
+    let (mom, job) = (Mom::on(node), Recording::named("one_gpu"));
+    mom.end(&job, mom.start(&job));
     let mut with_command = node.command("gpu-claim");
     with_command.args(["--", "true"]).run().succeeds();
 
+    for sensor in ["sge", "torque", "condor", "condor-inventory"] {
+        kill_holder(hold(node, ""));
+        ask_sensor(node, sensor);
+    }
     kill_holder(hold(node, ""));
     look();
     date_from_earlier_boot(node, &claim(node, "").id);
@@ -32,7 +42,7 @@ fn use_every_command(node: &Node) {
     release(node, &damaged.id).succeeds();
 
     // A claim that is undone, since it cannot be handed over.
-    let full = std::fs::File::create("/dev/full").unwrap();
+    let full = File::create("/dev/full").unwrap();
     let mut undelivered = node.command("gpu-claim");
     let status = undelivered.stdout(full).output().unwrap().status;
     assert_eq!(status.code(), Some(78));
@@ -40,6 +50,23 @@ fn use_every_command(node: &Node) {
     try_claim(node, "-n 4").exits(75);
     look();
     assert!(node.records().is_empty());
+
+    let beside_a_repair = claim(node, "");
+    check_health(node, &["--repair"]);
+    release(node, &beside_a_repair.id).succeeds();
+    check_health(node, &["--repair"]);
+}
+
+fn check_health(node: &Node, options: &[&str]) {
+    let report = node.command("gpu-health").args(options).run();
+    assert!(report.code < 3 && !report.stdout.is_empty(), "{report:?}");
+}
+
+fn ask_sensor(node: &Node, scheduler: &str) {
+    let requests = File::open(node.write("requests", "\nquit\n")).unwrap();
+    let mut sensor = node.command("gpu-sensor");
+    let report = sensor.arg(scheduler).stdin(requests).run().succeeds();
+    assert!(!report.stdout.is_empty(), "{report:?}");
 }
 
 fn node_with(settings: &str, idle: Mode) -> Node {

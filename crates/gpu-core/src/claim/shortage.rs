@@ -4,7 +4,9 @@
 //! since the survey. Otherwise two racing claims could each give up because of the other.
 
 use super::take::Taker;
-use crate::{Cause, Claim, ClaimId, ConsolePolicy, Failure, Gpu, GpuUuid, Kind, Snapshot, text};
+use crate::{
+    Cause, Claim, ClaimId, ConsolePolicy, Failure, Gpu, GpuUuid, Kind, ProcessInfo, Snapshot, text,
+};
 use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -38,7 +40,7 @@ impl Taker<'_> {
         let (config, request) = (&self.cards.node.config, self.request);
         let matters = |cause| match cause {
             Cause::ForeignMode => !request.adopt,
-            Cause::Process => !request.shared,
+            Cause::Process => !(request.shared && has_only_mps_servers(gpu)),
             Cause::Console => !request.is_manual() && config.console != ConsolePolicy::Last,
             _ => true,
         };
@@ -117,4 +119,11 @@ impl Taker<'_> {
             free.len()
         ))
     }
+}
+
+/// An MPS server stays on a card between the jobs that share it. /proc cuts its name short.
+fn has_only_mps_servers(gpu: &Gpu) -> bool {
+    let is_server = |pid| ProcessInfo::of(pid).is_some_and(|info| info.name == "nvidia-cuda-mps");
+    let mut processes = gpu.processes.iter().flatten();
+    processes.all(|process| is_server(process.pid))
 }

@@ -183,6 +183,14 @@ impl Taker<'_> {
 }
 
 fn choose(free: &[&Gpu], count: usize, topology: Option<&Topology>) -> Option<Vec<Gpu>> {
+    // A CUDA process sees only one MIG instance, so several GPUs are whole cards where possible.
+    let mut whole = free.to_vec();
+    whole.retain(|gpu| gpu.identity.parent.is_none());
+    let free = if count > 1 && whole.len() >= count {
+        &whole
+    } else {
+        free
+    };
     let candidate = |gpu: &&Gpu| Candidate {
         memory: gpu.identity.memory.unwrap_or(0),
         console: gpu.display != Display::None,
