@@ -18,6 +18,8 @@ const SHELF: &str = "samples";
 /// One GPU of one claim.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Measured {
+    /// The end of the time that the readings cover.
+    until: Option<SystemTime>,
     joules: Option<f64>,
     activity: Option<Activity>,
 }
@@ -46,12 +48,14 @@ struct Tally {
 
 /// In the order of `claim.gpus`.
 pub(crate) fn measure(cards: &Cards, claim: &Claim) -> Vec<Measured> {
+    let now = SystemTime::now();
     let read = |handle: &Handle, at_start: Option<u64>| Measured {
+        until: Some(now),
         // The counter starts again when the driver is reloaded.
         joules: at_start
             .and_then(|at_start| handle.energy()?.checked_sub(at_start))
             .map(|used| used as f64 / 1000.0),
-        activity: accounted(handle, claim.start),
+        activity: accounted(handle, claim.start, now),
     };
     let measurable = claim.is_from_this_boot() && !claim.shared;
     let gpus = claim
@@ -70,20 +74,20 @@ pub(crate) fn measure(cards: &Cards, claim: &Claim) -> Vec<Measured> {
 }
 
 /// The driver's records name no job, but nobody else had the card since `start`.
-fn accounted(handle: &Handle, start: SystemTime) -> Option<Activity> {
+fn accounted(handle: &Handle, start: SystemTime, now: SystemTime) -> Option<Activity> {
     let began = |micros| UNIX_EPOCH + Duration::from_micros(micros);
     let mut records = handle.accounting()?;
     records.retain(|record| began(record.start_time) >= start);
     let percent_seconds = records.iter().map(|record| {
         // A process that is still running has no duration yet.
         let ran = if record.is_running {
-            began(record.start_time).elapsed().ok()?
+            now.duration_since(began(record.start_time)).ok()?
         } else {
             Duration::from_millis(record.time)
         };
         Some(f64::from(record.gpu_utilization?) * ran.as_secs_f64())
     });
-    let held = start.elapsed().ok()?.as_secs_f64();
+    let held = now.duration_since(start).ok()?.as_secs_f64();
     Some(Activity {
         utilization: percent_seconds
             .sum::<Option<f64>>()
@@ -196,7 +200,7 @@ pub(crate) fn log_usage(
         .collect();
     let tenths = |value: f64| (value * 10.0).round() / 10.0;
     let record = UsageRecord {
-        schema: 1,
+        schema: usage_log::SCHEMA,
         claim: claim.id.to_string(),
         host: nix::unistd::gethostname()
             .unwrap_or_default()
@@ -207,7 +211,11 @@ pub(crate) fn log_usage(
         job: claim.job.clone(),
         gpus: claim.gpus.iter().map(|gpu| gpu.uuid.to_string()).collect(),
         start: claim.start,
-        end: end_of(claim),
+        end: measured
+            .iter()
+            .find_map(|read| read.until)
+            .unwrap_or_else(|| end_of(claim))
+            .max(claim.start),
         energy_joules: measured
             .iter()
             .map(|read| read.joules)
@@ -250,5 +258,5 @@ fn end_of(claim: &Claim) -> SystemTime {
     let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME)
         .ok()
         .filter(|_| !claim.is_from_this_boot());
-    (SystemTime::now() - uptime.map_or(Duration::ZERO, Duration::from)).max(claim.start)
+    SystemTime::now() - uptime.map_or(Duration::ZERO, Duration::from)
 }

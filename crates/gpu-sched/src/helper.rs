@@ -13,6 +13,7 @@ use std::{
 };
 
 const SUDO: &str = "/usr/bin/sudo";
+const SUDO_REFUSED: i32 = 1;
 
 /// Who is asking: this process, or whoever the helper found above its sudo.
 #[derive(Clone, Copy)]
@@ -131,6 +132,12 @@ impl Call {
         }
         let ended = sudo.wait_with_output().map_err(failed)?;
         outcome.unwrap_or_else(|| {
+            if ended.status.code() != Some(SUDO_REFUSED) {
+                let status = ended.status;
+                return Err(Kind::NotNow.because(format!(
+                    "the root helper ended without an answer ({status}); try again"
+                )));
+            }
             let remedy = match self.rule() {
                 "manual" => "to claim by hand, ask an admin to add you to the group gpulatch",
                 _ => "an admin must enable the rule for jobs in /etc/sudoers.d/gpulatch",
@@ -141,7 +148,7 @@ impl Call {
                 .last()
                 .map_or(ended.status.to_string(), String::from);
             Err(Kind::NotPermitted
-                .because(format!("the root helper did not answer ({said}); {remedy}")))
+                .because(format!("cannot run the root helper ({said}); {remedy}")))
         })
     }
 }

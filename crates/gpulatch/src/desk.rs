@@ -1,7 +1,9 @@
 //! Decides which ledger a manual command uses, and how it gets at it.
 
 use crate::{cli::ConfigFlag, manual};
-use gpu_core::{Claim, ClaimId, Config, Failure, Kind, Mode, Node, Result, Selector, trust};
+use gpu_core::{
+    Claim, ClaimId, Config, Failure, Kind, Mode, Node, Process, Records, Result, Selector, trust,
+};
 use gpu_sched::{
     helper::{Call, Caller, ManualClaim},
     say,
@@ -31,15 +33,13 @@ enum Route {
 impl Desk {
     pub fn find(flag: &ConfigFlag) -> Result<Self> {
         let config = flag.load()?;
-        if let Some(job) = Node::read_only(config.clone())
-            .ledger
-            .enclosing_job(Caller::myself()?.process)?
-        {
+        if let Some(job) = enclosing_job(&config)? {
             let dir = own_directory(&std::env::temp_dir())?.join(job.id.as_str());
             // The job's GPUs are exclusive already, and that must not make them look taken.
             let config = Config {
                 idle_mode: Mode::ExclusiveProcess,
                 cpu_share: false,
+                expected_gpus: None,
                 ..kept_in(dir, config)
             };
             return Ok(Self {
@@ -150,9 +150,24 @@ impl Desk {
         Ok(())
     }
 
-    pub fn granted(&self) -> Result<Vec<Claim>> {
-        Node::read_only(self.config.clone()).ledger.granted()
+    pub fn records(&self) -> Result<Records> {
+        Node::read_only(self.config.clone()).ledger.records()
     }
+}
+
+fn enclosing_job(config: &Config) -> Result<Option<Claim>> {
+    let (ledger, myself) = (Node::read_only(config.clone()).ledger, Process::current()?);
+    // Some jobs are known only by GPULATCH_CLAIM, which a claim within the job has overwritten here.
+    let generations = if gpu_sched::is_in_batch_job(myself) {
+        usize::MAX
+    } else {
+        1
+    };
+    myself
+        .lineage()
+        .take(generations)
+        .find_map(|ancestor| ledger.enclosing_job(ancestor.process).transpose())
+        .transpose()
 }
 
 pub fn in_batch_job() -> Failure {

@@ -9,10 +9,9 @@ use gpu_sched::{
     Scheduler,
     helper::{Call, Caller, ManualClaim, Outcome, Reply},
 };
-use std::{io::Read, process::ExitCode, time::Duration};
+use std::{io::Read, process::ExitCode};
 
 const MAX_REQUEST_BYTES: u64 = 64 * 1024;
-const MAX_LIFETIME: Duration = Duration::from_secs(3660 * 86400);
 
 /// Claim and release GPUs as root for ordinary users. gpu-claim and the hooks run it through sudo
 #[derive(clap::Parser)]
@@ -91,10 +90,6 @@ fn serve(config: Config, rule: &str, sudo_uid: Option<u32>) -> Result<Option<Out
 }
 
 fn claim(node: &Node, caller: Caller, asked: &ManualClaim) -> Result<Claim> {
-    // gpu-claim checks these too, but anyone can write a request.
-    if asked.count == 0 || asked.lifetime > Some(MAX_LIFETIME) {
-        return Err(Kind::BadUsage.because("a claim is for at least one GPU and at most ten years"));
-    }
     if gpu_sched::is_in_batch_job(caller.process)
         || node.ledger.enclosing_job(caller.process)?.is_some()
     {

@@ -8,9 +8,13 @@ use gpu_sched::helper::{Caller, ManualClaim};
 use std::time::Duration;
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(8 * 3600);
+const MAX_LIFETIME: Duration = Duration::from_secs(3660 * 86400);
+/// A waiter's request is shown to everyone by gpu-status.
+const MAX_MODEL_BYTES: usize = 200;
 
 /// What this caller's claim comes to under the site's limits, from which root is exempt.
 pub fn request(caller: Caller, node: &Node, asked: &ManualClaim) -> Result<Request> {
+    check(asked)?;
     let user = user_name(caller.uid);
     let limits = if caller.uid == 0 {
         Default::default()
@@ -69,6 +73,27 @@ pub fn request(caller: Caller, node: &Node, asked: &ManualClaim) -> Result<Reque
             },
         )
     })
+}
+
+/// gpu-claim's parser is no guard for the helper, to which anyone can write a request.
+fn check(asked: &ManualClaim) -> Result<()> {
+    let fault = if asked.count == 0 {
+        "a claim is for at least one GPU"
+    } else if asked
+        .lifetime
+        .is_some_and(|span| span.is_zero() || span > MAX_LIFETIME)
+    {
+        "--for must be more than 0s and at most ten years"
+    } else if asked
+        .model
+        .as_ref()
+        .is_some_and(|model| model.len() > MAX_MODEL_BYTES)
+    {
+        "--model is too long; a part of the name, such as A100, is enough"
+    } else {
+        return Ok(());
+    };
+    Err(Kind::BadUsage.because(fault))
 }
 
 /// Releases all of the claims or, if one is not the caller's to release, none. Returns warnings.

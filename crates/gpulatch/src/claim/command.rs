@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use crate::desk::Desk;
-use gpu_core::{Claim, Holder, Kind, Process, Result};
+use gpu_core::{Holder, Kind, Process, Result};
 use gpu_sched::{helper::ManualClaim, say};
 use nix::{
     libc,
@@ -52,27 +52,8 @@ pub fn run(
     };
 
     let status = follow(child, &signals).map_err(failed)?;
-    let started = Process::current()?.started;
-    let is_the_commands = |claim: &Claim| {
-        let is_child = |holder: &Holder| {
-            holder.process.pid as i32 == child.as_raw() && holder.process.started >= started
-        };
-        claim.is_manual() && claim.holders.iter().any(is_child) && claim.lapse().is_some()
-    };
-    let release = desk.granted().and_then(|claims| {
-        let ids: Vec<_> = claims
-            .into_iter()
-            .filter(is_the_commands)
-            .map(|claim| claim.id)
-            .collect();
-        if ids.is_empty() {
-            Ok(())
-        } else {
-            desk.release(&ids, false)
-        }
-    });
     // The command's status matters more. The claim is stale now, and the next one clears it.
-    release.unwrap_or_else(say);
+    release_claim_of(child, desk).unwrap_or_else(say);
 
     if let Some(number) = status.signal() {
         let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
@@ -84,6 +65,29 @@ pub fn run(
             .or(status.signal().map(|number| 128 + number))
             .unwrap_or(1) as u8,
     ))
+}
+
+fn release_claim_of(child: Pid, desk: &Desk) -> Result<()> {
+    // An impatient second Ctrl-C must not leave the modes unrestored.
+    for signal in [
+        Signal::SIGINT,
+        Signal::SIGQUIT,
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+    ] {
+        // SAFETY: no handler is installed.
+        let _ = unsafe { signal::signal(signal, SigHandler::SigIgn) };
+    }
+    let _ = SigSet::from(Signal::SIGCHLD).thread_unblock(); // sudo would inherit the mask
+
+    let started = Process::current()?.started;
+    let is_child = |holder: &Holder| {
+        holder.process.pid as i32 == child.as_raw() && holder.process.started >= started
+    };
+    let own = desk.records()?.claims.into_iter().find(|claim| {
+        claim.is_manual() && claim.holders.iter().any(is_child) && claim.lapse().is_some()
+    });
+    own.map_or(Ok(()), |claim| desk.release(&[claim.id], false))
 }
 
 fn become_command(

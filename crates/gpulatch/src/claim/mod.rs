@@ -8,7 +8,10 @@ use crate::{
     shell::Shell,
     status,
 };
-use clap::{Parser, ValueEnum};
+use clap::{
+    Parser, ValueEnum,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 use gpu_core::{Claim, Failure, Kind, Result, Selector, parse_duration};
 use gpu_sched::{helper::ManualClaim, say};
 use std::{ffi::OsString, io::IsTerminal, process::ExitCode, time::Duration};
@@ -24,8 +27,8 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigFlag,
     /// How many GPUs [default: 1, or as many as --gpu names]
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    count: Option<u32>,
+    #[arg(short = 'n', value_name = "N", value_parser = count)]
+    count: Option<usize>,
     /// Take this GPU. With a smaller -n, choose among those named
     #[arg(long, value_name = "INDEX|UUID", value_delimiter = ',')]
     gpu: Vec<Selector>,
@@ -41,7 +44,7 @@ pub struct Args {
     /// Wait in line until the GPUs are free, or for DURATION at most
     #[arg(long, value_name = "DURATION", require_equals = true, value_parser = parse_duration)]
     wait: Option<Option<Duration>>,
-    /// End the claim after this long, once none of its processes is left [default without a command: 8h]
+    /// Expire after this long, but never under a running process [default for eval: 8h]
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     lifetime: Option<Duration>,
     /// The syntax of the lines that are printed for eval
@@ -56,7 +59,14 @@ pub struct Args {
 }
 
 pub fn main() -> ExitCode {
-    let args = Args::try_parse().unwrap_or_else(|error| {
+    let args = Args::try_parse().unwrap_or_else(|mut error| {
+        if error.kind() == ErrorKind::UnknownArgument {
+            let tip = "a command goes after --, and a limit for --wait after =, as in --wait=10m";
+            error.insert(
+                ContextKind::Suggested,
+                ContextValue::StyledStrs(vec![tip.into()]),
+            );
+        }
         if error.use_stderr()
             && let Some(shell) = shell_despite_bad_usage()
         {
@@ -83,12 +93,14 @@ pub fn main() -> ExitCode {
 
 impl Args {
     fn asked(&self) -> Result<ManualClaim> {
+        // `gpu-claim -- "$@"` with no arguments must not leave a claim for eight hours.
+        if self.command.is_empty() && std::env::args_os().any(|word| word == "--") {
+            return Err(Kind::BadUsage.because("no command follows --"));
+        }
         let mut among = self.gpu.clone();
         among.sort();
         among.dedup();
-        let count = self
-            .count
-            .map_or(among.len().max(1), |count| count as usize);
+        let count = self.count.unwrap_or(among.len().max(1));
         if !among.is_empty() && count > among.len() {
             return Err(Kind::BadUsage.because(format!(
                 "-n {count} is more than the {} named with --gpu; name more, or leave out -n",
@@ -121,6 +133,20 @@ impl Args {
             say(format!(
                 "claimed; paste the lines above to use it, and end it with: gpu-release {}",
                 claim.id
+            ));
+        }
+        // The shell is about to forget the only id that a bare gpu-release would end.
+        let earlier = std::env::var("GPULATCH_CLAIM").unwrap_or_default();
+        if !self.json
+            && desk.records().is_ok_and(|records| {
+                records
+                    .claims
+                    .iter()
+                    .any(|claim| claim.id.as_str() == earlier && claim.holders.is_empty())
+            })
+        {
+            say(format!(
+                "your earlier claim is still held; end it with: gpu-release {earlier}"
             ));
         }
         Ok(())
@@ -170,12 +196,17 @@ fn shell_despite_bad_usage() -> Option<Shell> {
     )
 }
 
-fn size(text: &str) -> Result<u64, String> {
+fn count(text: &str) -> Result<usize, &'static str> {
+    let count = text.parse().ok().filter(|&count| count > 0);
+    count.ok_or("give a whole number of GPUs, from 1 up")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
     // A bare 40 would be 40 bytes, which every card has.
     let size = text
         .parse::<bytesize::ByteSize>()
         .ok()
         .filter(|_| text.ends_with(char::is_alphabetic));
     size.map(|size| size.0)
-        .ok_or("give a size with its unit, such as 40GiB".into())
+        .ok_or("give a size with its unit, such as 40GiB")
 }

@@ -1,6 +1,7 @@
 //! `gpu-status`. It takes no lock and changes nothing.
 
 mod json;
+mod notes;
 mod screen;
 
 pub use json::claim as claim_json;
@@ -9,6 +10,7 @@ use crate::{
     cli::{self, ConfigFlag},
     desk,
 };
+use anstream::AutoStream;
 use clap::Parser;
 use gpu_core::{Cause, Claim, Detail, Failure, Gpu, Node, Result, Snapshot, Waiter};
 use serde::Serialize;
@@ -19,7 +21,6 @@ use std::{
 };
 
 const REFRESH: Duration = Duration::from_secs(1);
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Show every GPU, who has it, and why it is not free
 #[derive(Parser)]
@@ -101,19 +102,19 @@ fn show(view: &View, args: &Args) -> io::Result<()> {
     if args.json {
         return writeln!(io::stdout(), "{}", json::status(view));
     }
-    let mut frame = Vec::new();
+    let choice = AutoStream::choice(&io::stdout());
+    let mut frame = AutoStream::new(Vec::new(), choice);
     screen::draw(view, &mut frame)?;
-    if args.watch {
-        io::stdout().write_all(
-            if io::stdout().is_terminal() {
-                CLEAR_SCREEN
-            } else {
-                "\n"
-            }
-            .as_bytes(),
-        )?;
-    }
-    anstream::stdout().write_all(&frame)
+    let frame = frame.into_inner();
+    let frame = String::from_utf8_lossy(&frame);
+    let text = match (args.watch, io::stdout().is_terminal()) {
+        (false, _) => frame.into_owned(),
+        (true, false) => format!("{frame}\n"),
+        // Each line is erased as it is redrawn. Clearing the whole screen would make it flicker.
+        (true, true) => format!("\x1b[H\x1b[K{}\x1b[J", frame.replace('\n', "\n\x1b[K")),
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    io::stdout().flush()
 }
 
 impl View<'_> {
@@ -144,7 +145,7 @@ impl View<'_> {
                 {
                     Some(Remark::Idle(format!(
                         "held but idle for {}",
-                        screen::age(idle)
+                        notes::age(idle)
                     )))
                 }
                 _ => None,

@@ -1,83 +1,58 @@
 //! The table of `gpu-status`, in 80 columns.
 
-use super::View;
+use super::{
+    View,
+    notes::{label, notes, since},
+};
 use crate::table::{
     Align::{Left, Right},
     Cell, Table,
 };
 use anstyle::{AnsiColor, Style};
 use bytesize::GIB;
-use gpu_core::{Claim, Gpu, Identity, State, printable, text};
-use std::{
-    io::{self, Write},
-    time::{Duration, SystemTime},
-};
+use gpu_core::{Claim, Gpu, State, printable};
+use gpu_sched::Scheduler;
+use std::io::{self, Write};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const WIDTH: usize = 80;
 const HEADINGS: [&str; 8] = [
     "GPU", "NAME", "STATE", "OWNER", "JOB", "AGE", "UTIL", "MEMORY",
 ];
-/// The columns that give way when the table is too wide, with the least width of each.
-const ELASTIC: [(usize, usize); 3] = [(1, 7), (3, 5), (4, 3)];
+const NAME: usize = 1;
 const STATE: usize = 2;
-const BAR: u64 = 4;
+const OWNER: usize = 3;
+const JOB: usize = 4;
+/// The columns that give way when the table is too wide, with the least width of each.
+const ELASTIC: [(usize, usize); 3] = [(NAME, 7), (OWNER, 5), (JOB, 3)];
+/// The two bars share whatever room the text leaves, within these lengths.
+const SHORTEST_BAR: usize = 4;
+const LONGEST_BAR: usize = 10;
+
+type Row = [String; HEADINGS.len()];
 
 pub(super) fn draw(view: &View, out: &mut impl Write) -> io::Result<()> {
     let gpus = &view.snapshot.gpus;
-    let full: Vec<[String; 8]> = gpus.iter().map(|gpu| row(view, gpu)).collect();
-    let widths = fit(&full);
-    let cells = |(gpu, row): (&Gpu, &[String; 8])| {
-        let style = |column| {
-            if column == STATE {
-                colour(gpu.state(&view.node.config))
-            } else {
-                Style::new()
-            }
-        };
-        (0..row.len())
-            .map(|column| Cell::from(cut(&row[column], widths[column])).styled(style(column)))
-            .collect()
+    let rows_with = |bar| Vec::from_iter(gpus.iter().map(|gpu| row(view, gpu, bar)));
+    let spare = WIDTH.saturating_sub(total(&fit(&rows_with(SHORTEST_BAR))));
+    let rows = rows_with(LONGEST_BAR.min(SHORTEST_BAR + spare / 2));
+    let widths = fit(&rows);
+    let cells = |(gpu, row): (&Gpu, &Row)| {
+        let texts = row.iter().zip(widths).map(|(text, width)| cut(text, width));
+        let mut cells = Vec::from_iter(texts.map(Cell::from));
+        cells[STATE] = Cell::from(row[STATE].clone()).styled(colour(gpu.state(&view.node.config)));
+        cells
     };
     let columns = HEADINGS.map(|heading| (heading, if heading == "AGE" { Right } else { Left }));
     if !gpus.is_empty() {
-        Table::new(&columns).write(out, &gpus.iter().zip(&full).map(cells).collect::<Vec<_>>())?;
+        Table::new(&columns).write(out, &Vec::from_iter(gpus.iter().zip(&rows).map(cells)))?;
     }
 
-    let remarks = gpus.iter().flat_map(|gpu| {
-        view.remarks(gpu)
-            .into_iter()
-            .map(|remark| format!("{}: {}", gpu.identity, remark.text()))
-    });
     // The table has no room for an id, which gpu-release needs, nor for a long owner or job.
-    let is_cut = |claim: &Claim| {
-        claim.user.width() > widths[3]
-            || claim
-                .job
-                .as_ref()
-                .is_some_and(|job| job.width() > widths[4])
-    };
-    let claims = view
-        .granted()
-        .filter(|claim| claim.is_manual() || claim.shared || gpus.is_empty() || is_cut(claim))
-        .map(describe);
-    let waiters = view.waiters.iter().enumerate().map(|(place, waiter)| {
-        format!(
-            "waiting {}: {} for {}, since {} ago",
-            place + 1,
-            waiter.user,
-            waiter.wanted,
-            since(waiter.since)
-        )
+    let notes = notes(view, |claim| {
+        let is_cut = claim.user.width() > widths[OWNER] || job(claim).width() > widths[JOB];
+        !(claim.is_manual() || claim.shared || gpus.is_empty() || is_cut)
     });
-    let none =
-        (gpus.is_empty() && view.failure.is_none()).then(|| "The driver lists no GPU.".into());
-    let notes: Vec<String> = remarks
-        .chain(view.problems())
-        .chain(claims)
-        .chain(waiters)
-        .chain(none)
-        .collect();
     if !gpus.is_empty() && !notes.is_empty() {
         writeln!(out)?;
     }
@@ -89,49 +64,36 @@ pub(super) fn draw(view: &View, out: &mut impl Write) -> io::Result<()> {
         .try_for_each(|note| writeln!(out, "{}", textwrap::fill(&printable(note), &wrapping)))
 }
 
-fn row(view: &View, gpu: &Gpu) -> [String; 8] {
-    let Identity {
-        index,
-        uuid,
-        name,
-        memory,
-        ..
-    } = &gpu.identity;
+fn row(view: &View, gpu: &Gpu, bar_length: usize) -> Row {
     let claim = view.owners(gpu).next();
     let state = gpu.state(&view.node.config);
-    let is_idle = state == State::Claimed
-        && gpu.load.utilization == Some(0)
-        && gpu.processes.as_ref().is_some_and(Vec::is_empty);
+    let has_no_process = gpu.processes.as_ref().is_some_and(Vec::is_empty);
     let utilization = gpu.load.utilization.map(|percent| {
-        format!(
-            "{} {}",
-            bar(percent.into(), 100),
-            if is_idle {
-                "idle".into()
-            } else {
-                format!("{percent:>3}%")
-            }
-        )
+        let bar = bar(percent.into(), 100, bar_length);
+        match (state, percent) {
+            (State::Claimed, 0) if has_no_process => format!("{bar} idle"),
+            _ => format!("{bar} {percent:>3}%"),
+        }
     });
-    let memory = gpu.load.memory_used.zip(*memory).map(|(used, total)| {
-        format!(
-            "{} {}/{}G",
-            bar(used, total),
-            (used + GIB / 2) / GIB,
-            total.div_ceil(GIB)
-        )
+    let memory = gpu
+        .load
+        .memory_used
+        .zip(gpu.identity.memory)
+        .map(|(used, total)| {
+            let bar = bar(used, total, bar_length);
+            let (used, total) = ((used + GIB / 2) / GIB, total.div_ceil(GIB).to_string());
+            format!("{bar} {used:>width$}/{total}G", width = total.len().max(2))
+        });
+    let owner = claim.map(|claim| match gpu.owners.len() - 1 {
+        0 => claim.user.clone(),
+        others => format!("{} +{others}", claim.user),
     });
     [
-        index.map_or_else(
-            || uuid.as_str().chars().take(12).collect(),
-            |index| index.to_string(),
-        ),
-        short_name(name).into(),
+        label(&gpu.identity),
+        short_name(&gpu.identity.name).into(),
         state.to_string(),
-        claim.map_or(String::new(), |claim| claim.user.clone()),
-        claim.map_or(String::new(), |claim| {
-            claim.job.clone().unwrap_or(claim.scheduler.clone())
-        }),
+        owner.unwrap_or_default(),
+        claim.map_or("", job).into(),
         claim.map_or(String::new(), |claim| since(claim.start)),
         utilization.unwrap_or("unknown".into()),
         memory.unwrap_or("unknown".into()),
@@ -145,29 +107,27 @@ fn short_name(name: &str) -> &str {
         .trim_start_matches("GeForce ")
 }
 
-fn describe(claim: &Claim) -> String {
-    let left = claim.expires.map(|expiry| {
-        expiry
-            .duration_since(SystemTime::now())
-            .map_or(", overdue".into(), |left| format!(", {} left", age(left)))
-    });
-    format!(
-        "claim {}: {}, {}{}",
-        claim.id,
-        claim.owner(),
-        text::list(&claim.gpus),
-        left.unwrap_or_default()
-    )
+/// TORQUE's commands take an id without the server's name, which would fill the table.
+fn job(claim: &Claim) -> &str {
+    let job = claim.job.as_ref().unwrap_or(&claim.scheduler);
+    match job.split_once('.') {
+        Some((number, _)) if claim.scheduler == Scheduler::Torque.name() => number,
+        _ => job,
+    }
+}
+
+fn total(widths: &[usize]) -> usize {
+    widths.iter().sum::<usize>() + 2 * (widths.len() - 1)
 }
 
 /// Narrows the widest elastic column until the table fits.
-fn fit(rows: &[[String; 8]]) -> [usize; 8] {
-    let mut widths: [usize; 8] = std::array::from_fn(|column| {
+fn fit(rows: &[Row]) -> [usize; HEADINGS.len()] {
+    let mut widths = std::array::from_fn(|column| {
         rows.iter()
             .map(|row| row[column].width())
             .fold(HEADINGS[column].len(), usize::max)
     });
-    while widths.iter().sum::<usize>() + 2 * (widths.len() - 1) > WIDTH {
+    while total(&widths) > WIDTH {
         let Some((column, _)) = ELASTIC
             .into_iter()
             .filter(|&(column, least)| widths[column] > least)
@@ -192,9 +152,10 @@ fn cut(text: &str, width: usize) -> String {
     text.chars().take_while(fits).chain(['~']).collect()
 }
 
-fn bar(part: u64, whole: u64) -> String {
-    let filled = ((part * BAR + whole / 2) / whole.max(1)).min(BAR);
-    "#".repeat(filled as usize) + &".".repeat((BAR - filled) as usize)
+fn bar(part: u64, whole: u64, length: usize) -> String {
+    let share = part.min(whole) as f64 / whole.max(1) as f64;
+    let filled = (share * length as f64).round() as usize;
+    "#".repeat(filled) + &".".repeat(length - filled)
 }
 
 fn colour(state: State) -> Style {
@@ -205,18 +166,4 @@ fn colour(state: State) -> Style {
         State::Unhealthy | State::Lost => AnsiColor::Red,
     }
     .on_default()
-}
-
-fn since(time: SystemTime) -> String {
-    age(time.elapsed().unwrap_or_default())
-}
-
-/// In one unit, rounded to the nearest.
-pub(super) fn age(span: Duration) -> String {
-    let units = [(86400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units
-        .into_iter()
-        .find(|(size, _)| span.as_secs() >= size * 5 / 3)
-        .unwrap_or((1, 's'));
-    format!("{}{unit}", (span.as_secs() + size / 2) / size)
 }

@@ -1,5 +1,6 @@
 //! `gpulatch usage`: GPU hours, energy and idle share, summed from usage logs.
 
+mod keys;
 mod logs;
 mod output;
 mod reader;

@@ -27,8 +27,8 @@ fn label_keys(by: By) -> &'static [&'static str] {
     }
 }
 
-fn label_values(by: By, label: Label<'_>) -> impl Iterator<Item = Option<&str>> {
-    [Some(label.name), label.job]
+fn label_values<'a>(by: By, label: &'a Label) -> impl Iterator<Item = Option<&'a str>> {
+    [Some(label.name), label.job.as_deref()]
         .into_iter()
         .take(label_keys(by).len())
 }
@@ -62,27 +62,24 @@ pub(super) fn table(report: &Report, out: &mut impl Write) -> io::Result<()> {
 
     let total = Label {
         name: "total",
-        job: Some(""),
+        job: Some("".into()),
     };
     let mut numbers = Numbers::default();
     let mut table = Table::new(&columns);
     // No row has a wider number than the total, and no percentage is wider than its heading.
     numbers.set(&report.total);
     table.fit(&Vec::from_iter(
-        label_cells(report.by, total).chain(numbers.cells()),
+        label_cells(report.by, &total).chain(numbers.cells()),
     ));
-    let mut labels = Vec::new();
     for (label, _) in report.rows() {
-        labels.clear();
-        labels.extend(label_cells(report.by, label));
-        table.fit(&labels);
+        table.fit(&Vec::from_iter(label_cells(report.by, &label)));
     }
 
     table.write_headings(out)?;
-    let mut write_row = |label, totals: Totals, style| {
+    let mut write_row = |label: Label, totals: Totals, style| {
         numbers.set(&totals);
         let mut row = Vec::with_capacity(columns.len());
-        row.extend(label_cells(report.by, label).map(|cell| cell.styled(style)));
+        row.extend(label_cells(report.by, &label).map(|cell| cell.styled(style)));
         row.extend(numbers.cells().map(|cell| cell.styled(style)));
         table.write_row(out, &row)
     };
@@ -92,7 +89,7 @@ pub(super) fn table(report: &Report, out: &mut impl Write) -> io::Result<()> {
     write_row(total, report.total, Style::new().bold())
 }
 
-fn label_cells(by: By, label: Label<'_>) -> impl Iterator<Item = Cell<'_>> {
+fn label_cells<'a>(by: By, label: &'a Label) -> impl Iterator<Item = Cell<'a>> {
     label_values(by, label).map(|text| text.unwrap_or("-").into())
 }
 
@@ -154,7 +151,7 @@ pub(super) fn csv(report: &Report, out: &mut impl Write) -> io::Result<()> {
         .chain(&FIGURE_KEYS);
     csv.write_record(keys).map_err(io_error)?;
     for (label, totals) in report.rows() {
-        for text in label_values(report.by, label) {
+        for text in label_values(report.by, &label) {
             csv.write_field(&*inert(text.unwrap_or_default()))
                 .map_err(io_error)?;
         }
@@ -230,8 +227,8 @@ impl Serialize for Row<'_> {
         use serde::ser::SerializeMap;
 
         let mut map = serializer.serialize_map(None)?;
-        if let Some((by, label)) = self.label {
-            for (key, text) in label_keys(by).iter().zip(label_values(by, label)) {
+        if let Some((by, label)) = &self.label {
+            for (key, text) in label_keys(*by).iter().zip(label_values(*by, label)) {
                 map.serialize_entry(key, &text)?;
             }
         }

@@ -1,15 +1,16 @@
 //! Groups claims into rows, compactly enough for a row to each of a million jobs.
 
-use std::hash::BuildHasher;
+use std::borrow::Cow;
 use std::time::SystemTime;
 
-use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
+use hashbrown::HashSet;
 
 use super::By;
+use super::keys::{Index, Keys};
 use super::record::Record;
 use super::totals::{Account, Share, Totals};
 
-/// Stands between a row's name and its job. It never occurs in UTF-8.
+/// Stands between a user and a job's server. It never occurs in UTF-8.
 const SEPARATOR: u8 = 0xff;
 
 /// What some claims add to which rows. With many rows, looking one up means waiting for memory,
@@ -18,7 +19,10 @@ const SEPARATOR: u8 = 0xff;
 pub(super) struct Batch {
     /// Each claim's fingerprint, and how many of the keys and shares are its own.
     claims: Vec<(u64, usize)>,
-    keys: Keys,
+    /// What many rows have in common is stored once: a user, with a job's server; or a GPU.
+    stems: Keys,
+    /// The rest of a job's id.
+    numbers: Keys,
     shares: Vec<Share>,
 }
 
@@ -27,35 +31,46 @@ impl Batch {
         let Some(part) = record.after(since) else {
             return;
         };
-        let before = self.shares.len();
-        if by == By::Gpu {
-            for (position, gpu) in record.gpus.iter().enumerate() {
-                self.keys.push(&[gpu.0.as_bytes()]);
-                self.shares.push(part.of_gpu(position));
-            }
-        } else {
-            let user = record.user.as_bytes();
-            match &record.job {
-                Some(job) if by == By::Job => {
-                    self.keys.push(&[user, &[SEPARATOR], job.0.as_bytes()])
+        let (before, user) = (self.shares.len(), record.user.as_bytes());
+        match (by, &record.job) {
+            (By::Gpu, _) => {
+                for (position, gpu) in record.gpus.iter().enumerate() {
+                    self.push(&[gpu.0.as_bytes()], &[], part.of_gpu(position));
                 }
-                _ => self.keys.push(&[user]),
             }
-            self.shares.push(part.of_all_gpus());
+            (By::Job, Some(job)) => {
+                let (number, server) = split_at_server(job.0.as_bytes());
+                self.push(&[user, &[SEPARATOR], server], number, part.of_all_gpus());
+            }
+            _ => self.push(&[user], &[], part.of_all_gpus()),
         }
         self.claims
             .push((record.fingerprint(), self.shares.len() - before));
     }
+
+    fn push(&mut self, stem: &[&[u8]], number: &[u8], share: Share) {
+        self.stems.push(stem);
+        self.numbers.push(&[number]);
+        self.shares.push(share);
+    }
+}
+
+/// TORQUE's `42[7].head.example.org` is mostly the server's name.
+fn split_at_server(job: &[u8]) -> (&[u8], &[u8]) {
+    let server = job
+        .windows(2)
+        .position(|pair| pair[0] == b'.' && pair[1].is_ascii_alphabetic())
+        .filter(|_| job[0].is_ascii_digit());
+    job.split_at(server.unwrap_or(job.len()))
 }
 
 /// A report in the making.
 #[derive(Default)]
 pub(super) struct Tally {
     counted_claims: HashSet<u64>,
-    /// Row numbers by key.
-    rows: HashTable<u32>,
-    hasher: DefaultHashBuilder,
-    keys: Keys,
+    stems: Index,
+    /// A row's key is its stem's position, then its number.
+    rows: Index,
     accounts: Vec<Account>,
     total: Totals,
 }
@@ -70,114 +85,61 @@ impl Tally {
             }
             next += shares;
         }
-        self.make_room(first_copies.len());
-        for at in first_copies {
-            self.credit(batch.keys.get(at), batch.shares[at]);
+        let mut keys = Keys::default();
+        for &at in &first_copies {
+            let stem = self.stems.position(batch.stems.get(at));
+            keys.push(&[&stem.to_ne_bytes(), batch.numbers.get(at)]);
         }
-    }
-
-    /// Left to grow by itself, the table would fetch the keys in random order, which is far slower.
-    fn make_room(&mut self, more: usize) {
-        if self.rows.len() + more > self.rows.capacity() {
-            self.rows = HashTable::with_capacity(self.rows.len() + more);
-            let hash = |&row: &u32| self.hasher.hash_one(self.keys.get(row as usize));
-            for row in 0..self.accounts.len() as u32 {
-                self.rows.insert_unique(hash(&row), row, hash);
+        for (key, at) in first_copies.into_iter().enumerate() {
+            let share = batch.shares[at];
+            self.total.add(share);
+            match self
+                .accounts
+                .get_mut(self.rows.position(keys.get(key)) as usize)
+            {
+                Some(account) => account.add(share),
+                None => self.accounts.push(Account::Single(share)),
             }
         }
     }
 
-    fn credit(&mut self, key: &[u8], share: Share) {
-        self.total.add(share);
-        let hash = self.hasher.hash_one(key);
-        if let Some(&row) = self
-            .rows
-            .find(hash, |&row| self.keys.get(row as usize) == key)
-        {
-            return self.accounts[row as usize].add(share);
-        }
-        let rehash = |&row: &u32| self.hasher.hash_one(self.keys.get(row as usize));
-        self.rows
-            .insert_unique(hash, self.accounts.len() as u32, rehash);
-        self.accounts.push(Account::Single(share));
-        self.keys.push(&[key]);
-    }
-
-    pub(super) fn finish(self, by: By, since: Option<SystemTime>) -> Report {
-        let Self {
-            counted_claims,
-            rows,
-            keys,
-            accounts,
-            mut total,
-            ..
-        } = self;
+    pub(super) fn finish(mut self, by: By, since: Option<SystemTime>) -> Report {
         // A claim that is in the rows of several GPUs is still one claim.
-        total.claims = counted_claims.len() as u64;
-        drop((counted_claims, rows));
-        let mut order = Vec::from_iter(0..accounts.len());
-        if by != By::Job {
-            let size = |row: usize| accounts[row].totals().gpu_seconds;
-            order.sort_unstable_by(|&a, &b| {
-                size(b)
-                    .total_cmp(&size(a))
-                    .then_with(|| keys.get(a).cmp(keys.get(b)))
-            });
-        }
-        Report {
+        self.total.claims = std::mem::take(&mut self.counted_claims).len() as u64;
+        let mut report = Report {
             by,
             since,
-            total,
-            keys,
-            accounts,
-            order,
+            total: self.total,
+            stems: self.stems.into_keys(),
+            keys: self.rows.into_keys(),
+            accounts: self.accounts,
+            order: Vec::new(),
+        };
+        let mut order = Vec::from_iter(0..report.accounts.len());
+        if by != By::Job {
+            let size = |row: usize| report.accounts[row].totals().gpu_seconds;
+            order.sort_unstable_by(|&a, &b| {
+                let by_name = || report.label(a).name.cmp(report.label(b).name);
+                size(b).total_cmp(&size(a)).then_with(by_name)
+            });
         }
-    }
-}
-
-/// The rows' keys end to end, which saves an allocation each.
-#[derive(Default)]
-struct Keys {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-impl Keys {
-    fn push(&mut self, pieces: &[&[u8]]) {
-        pieces
-            .iter()
-            .for_each(|piece| self.bytes.extend_from_slice(piece));
-        self.ends.push(self.bytes.len());
-    }
-
-    fn get(&self, row: usize) -> &[u8] {
-        let start = row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        &self.bytes[start..self.ends[row]]
-    }
-
-    fn label(&self, row: usize) -> Label<'_> {
-        let mut parts = self
-            .get(row)
-            .utf8_chunks()
-            .map(|chunk| (chunk.valid(), chunk.invalid()));
-        let (name, separator) = parts.next().unwrap_or_default();
-        let job = (!separator.is_empty()).then(|| parts.next().unwrap_or_default().0);
-        Label { name, job }
+        report.order = order;
+        report
     }
 }
 
 /// What a row stands for.
-#[derive(Clone, Copy)]
 pub(super) struct Label<'a> {
     /// A GPU's UUID under [`By::Gpu`], else a user.
     pub(super) name: &'a str,
-    pub(super) job: Option<&'a str>,
+    pub(super) job: Option<Cow<'a, str>>,
 }
 
 pub(super) struct Report {
     pub(super) by: By,
     pub(super) since: Option<SystemTime>,
     pub(super) total: Totals,
+    stems: Keys,
     keys: Keys,
     accounts: Vec<Account>,
     order: Vec<usize>,
@@ -188,6 +150,24 @@ impl Report {
     pub(super) fn rows(&self) -> impl Iterator<Item = (Label<'_>, Totals)> {
         self.order
             .iter()
-            .map(|&row| (self.keys.label(row), self.accounts[row].totals()))
+            .map(|&row| (self.label(row), self.accounts[row].totals()))
+    }
+
+    fn label(&self, row: usize) -> Label<'_> {
+        let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        let (stem, number) = self
+            .keys
+            .get(row)
+            .split_first_chunk()
+            .unwrap_or((&[0; 4], &[]));
+        let stem = self.stems.get(u32::from_ne_bytes(*stem) as usize);
+        let mut parts = stem.splitn(2, |&byte| byte == SEPARATOR).map(text);
+        Label {
+            name: parts.next().unwrap_or_default(),
+            job: parts.next().map(|server| match server {
+                "" => text(number).into(),
+                _ => [text(number), server].concat().into(),
+            }),
+        }
     }
 }

@@ -291,3 +291,20 @@ fn a_long_log_keeps_its_order_and_its_line_numbers() {
     assert!(out.lines().skip(1).eq(expected));
     assert!(warnings[0].contains("usage.jsonl:9001: "), "{warnings:?}");
 }
+
+#[test]
+fn a_job_id_comes_back_whole_wherever_it_is_split() {
+    let ids = [
+        "7.head.example.org",
+        "7.other",
+        "7[2].head.example.org",
+        "7.1",
+        "7",
+        "a.b",
+        "7.é",
+    ];
+    let log = ids.map(|id| line(json!({"claim": id, "job": id})));
+    let report = Node::with_log(log.concat()).json(&["--by", "job"]);
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["job"])), ids);
+}
