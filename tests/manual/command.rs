@@ -13,7 +13,10 @@ use crate::support::{Mode::ExclusiveProcess, wait_until};
 fn the_gpus_are_exclusive_while_the_command_runs_and_default_afterwards() {
     let node = Node::new(3);
     let (holder, _) = hold(&node, "-n 2");
-    assert_eq!(node.modes(), [ExclusiveProcess, ExclusiveProcess, Mode::Default]);
+    assert_eq!(
+        node.modes(),
+        [ExclusiveProcess, ExclusiveProcess, Mode::Default]
+    );
     assert_eq!(node.states(), ["claimed", "claimed", "free"]);
     holder.finish().succeeds().prints_nothing();
     assert_nothing_is_held(&node);
@@ -40,16 +43,25 @@ fn the_command_gets_the_claims_variables_and_keeps_the_rest_as_they_were() {
 fn the_commands_words_are_never_taken_for_options() {
     let node = Node::new(1);
     let mut printf = command(&node, "gpu-claim -- printf [%s] --help -n --");
-    assert_eq!(printf.args(["", "a b"]).run().stdout, "[--help][-n][--][][a b]");
+    assert_eq!(
+        printf.args(["", "a b"]).run().stdout,
+        "[--help][-n][--][][a b]"
+    );
 }
 
 #[test]
 fn the_command_inherits_no_descriptor_and_no_signal_setting_of_gpu_claim() {
     let node = Node::new(1);
-    for probe in ["ls /proc/self/fd", "grep -E ^Sig(Blk|Ign) /proc/self/status"] {
+    for probe in [
+        "ls /proc/self/fd",
+        "grep -E ^Sig(Blk|Ign) /proc/self/status",
+    ] {
         let mut plain = Command::new("env");
         let plain = plain.args(probe.split(' ')).run().succeeds();
-        assert_eq!(run(&node, &format!("gpu-claim -- {probe}")).stdout, plain.stdout);
+        assert_eq!(
+            run(&node, &format!("gpu-claim -- {probe}")).stdout,
+            plain.stdout
+        );
     }
 }
 
@@ -71,7 +83,9 @@ fn the_exit_status_is_the_commands() {
 #[test]
 fn a_command_that_cannot_run_exits_as_in_a_shell_and_holds_nothing() {
     let node = Node::new(1);
-    run(&node, "gpu-claim -- no-such-program").exits(127).stderr_has("cannot run no-such-program");
+    run(&node, "gpu-claim -- no-such-program")
+        .exits(127)
+        .stderr_has("cannot run no-such-program");
     run(&node, "gpu-claim -- ./config.toml").exits(126);
     assert_nothing_is_held(&node);
 }
@@ -98,7 +112,9 @@ fn a_command_that_outlives_a_killed_gpu_claim_keeps_its_gpu_until_it_ends() {
     run(&node, "gpu-claim -- true").exits(75);
 
     kill(Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
-    wait_until("the command is dead", || gpu_core::Process::with_pid(pid).is_none());
+    wait_until("the command is dead", || {
+        gpu_core::Process::with_pid(pid).is_none()
+    });
     run(&node, "gpu-claim -- true").succeeds();
     assert_nothing_is_held(&node);
 }
@@ -115,7 +131,9 @@ fn multi_process_keeps_the_default_mode_and_still_holds_the_gpu() {
 fn a_claim_past_its_time_is_never_taken_from_under_its_command() {
     let node = Node::new(1);
     let (holder, _) = hold(&node, "--for 1ms");
-    wait_until("it is overdue", || run(&node, "gpu-status").stdout.contains("overdue"));
+    wait_until("it is overdue", || {
+        run(&node, "gpu-status").stdout.contains("overdue")
+    });
     run(&node, "gpu-claim -- true").exits(75);
     holder.finish().succeeds();
     assert_nothing_is_held(&node);

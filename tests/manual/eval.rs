@@ -30,7 +30,10 @@ fn the_claim_outlives_its_shell_for_eight_hours() {
 fn the_lines_work_without_quotes_too() {
     let node = Node::new(1);
     let script = "eval $(claim); echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; release";
-    assert_eq!(shell(&node, script).run().succeeds().stdout, "0 PCI_BUS_ID\n");
+    assert_eq!(
+        shell(&node, script).run().succeeds().stdout,
+        "0 PCI_BUS_ID\n"
+    );
     assert_nothing_is_held(&node);
 }
 
@@ -70,8 +73,14 @@ fn a_claim_whose_lines_cannot_be_written_is_undone() {
 fn json_is_the_claim_as_gpu_status_lists_it() {
     let node = Node::new(2);
     let claim = claim(&node, "--gpu 1");
-    assert_eq!(claim["user"], gpu_core::user_name(nix::unistd::geteuid().as_raw()));
-    assert_eq!((&claim["scheduler"], &claim["job"]), (&json!("manual"), &json!(null)));
+    assert_eq!(
+        claim["user"],
+        gpu_core::user_name(nix::unistd::geteuid().as_raw())
+    );
+    assert_eq!(
+        (&claim["scheduler"], &claim["job"]),
+        (&json!("manual"), &json!(null))
+    );
     assert_eq!(claim["gpus"], json!([node.uuid(1)]));
     assert_eq!(claim["variables"]["GPULATCH_CLAIM"], claim["id"]);
     assert_eq!(node.status()["claims"], json!([claim]));
@@ -105,5 +114,7 @@ fn an_expired_claim_stays_while_a_process_started_under_it_runs() {
     assert_eq!(next_line(&mut job.stdout), "up");
     run(&node, "gpu-claim -- true").exits(75);
     drop(job);
-    wait_until("it is granted", || run(&node, "gpu-claim -- true").code == 0);
+    wait_until("it is granted", || {
+        run(&node, "gpu-claim -- true").code == 0
+    });
 }

@@ -57,7 +57,11 @@ fn what_the_node_can_never_grant_is_65_even_with_wait() {
 #[test]
 fn no_working_driver_is_69() {
     let node = Node::new(1);
-    for effect in [Effect::DriverNotLoaded, Effect::LibraryMismatch, Effect::Crash] {
+    for effect in [
+        Effect::DriverNotLoaded,
+        Effect::LibraryMismatch,
+        Effect::Crash,
+    ] {
         node.edit(|node| node.fault = vec![effect.on("nvmlInit")]);
         assert_refused(&node, "", 69, "driver");
     }
@@ -94,7 +98,12 @@ fn a_drained_or_sick_card_is_75() {
 #[test]
 fn a_batch_job_with_no_gpu_is_77() {
     let node = Node::new(1);
-    for variable in ["SGE_JOB_SPOOL_DIR", "PBS_JOBID", "SLURM_JOB_ID", "_CONDOR_SLOT"] {
+    for variable in [
+        "SGE_JOB_SPOOL_DIR",
+        "PBS_JOBID",
+        "SLURM_JOB_ID",
+        "_CONDOR_SLOT",
+    ] {
         let output = command(&node, "gpu-claim -- true").env(variable, "1").run();
         output.exits(77).stderr_has("ask the scheduler");
     }

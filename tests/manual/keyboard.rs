@@ -75,12 +75,12 @@ pub fn a_waiter_can_be_suspended_and_interrupted(mut terminal: Terminal, node: &
 }
 
 pub fn closing_the_terminal_frees_the_gpu(mut terminal: Terminal, node: &Node) {
-    terminal.enter("gpu-claim $C -- sh -c 'echo up; exec sleep 600'");
-    terminal.expect("up\n");
-    drop(terminal);
-    wait_until("the GPU is free", || {
-        node.records().is_empty() && node.modes() == [Mode::Default]
+    // The shell's parent holds the other end of its terminal.
+    terminal.enter("gpu-claim $C -- sh -c \"kill -KILL $PPID; exec sleep 600\"");
+    wait_until("the claim has ended", || {
+        node.data_dir().join("usage.jsonl").exists()
     });
+    assert_nothing_is_held(node);
 }
 
 pub fn a_second_ctrl_c_does_not_cut_the_release_short(mut terminal: Terminal, node: &Node) {
@@ -126,7 +126,11 @@ fn the_command_may_be_a_shell_with_job_control_of_its_own() {
 fn typed_without_eval_it_says_how_to_go_on_and_a_refusal_is_one_line() {
     let node = Node::new(1);
     let mut terminal = Terminal::at(&node);
-    assert!(terminal.run("gpu-claim $C").contains("end it with: gpu-release "));
+    assert!(
+        terminal
+            .run("gpu-claim $C")
+            .contains("end it with: gpu-release ")
+    );
     assert_eq!(terminal.run("gpu-claim $C").lines().count(), 1);
     assert_eq!(terminal.last_status(), 75);
 }
@@ -136,6 +140,10 @@ fn a_release_warns_that_the_shell_still_names_the_gpu() {
     let node = Node::new(1);
     let mut terminal = Terminal::at(&node);
     terminal.run("eval \"$(gpu-claim $C)\"");
-    assert!(terminal.run("gpu-release $C").contains("CUDA_VISIBLE_DEVICES is now out of date"));
+    assert!(
+        terminal
+            .run("gpu-release $C")
+            .contains("CUDA_VISIBLE_DEVICES is now out of date")
+    );
     assert_eq!(terminal.run("gpu-release $C"), "");
 }

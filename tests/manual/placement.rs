@@ -9,7 +9,10 @@ use crate::support::Process;
 #[track_caller]
 fn grant(node: &Node, options: &str) -> String {
     let claim = claim(node, options);
-    claim["variables"]["CUDA_VISIBLE_DEVICES"].as_str().unwrap().into()
+    claim["variables"]["CUDA_VISIBLE_DEVICES"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 #[track_caller]
@@ -29,15 +32,25 @@ fn two_gpus_are_an_nvlink_pair_and_single_ones_break_only_one() {
 #[test]
 fn gpus_share_a_switch_or_else_a_socket() {
     let name = "eight-cards-two-sockets";
-    assert_eq!(grants(name, ["", "-n 4", "-n 2", ""]), ["0", "4,5,6,7", "2,3", "1"]);
-    assert_eq!(grants(name, ["--gpu 5", "", "-n 2", "-n 4"]), ["5", "4", "6,7", "0,1,2,3"]);
+    assert_eq!(
+        grants(name, ["", "-n 4", "-n 2", ""]),
+        ["0", "4,5,6,7", "2,3", "1"]
+    );
+    assert_eq!(
+        grants(name, ["--gpu 5", "", "-n 2", "-n 4"]),
+        ["5", "4", "6,7", "0,1,2,3"]
+    );
     assert_eq!(grants(name, ["--gpu 0,2,4,5,6", "-n 2"])[1], "1,3");
 }
 
 #[test]
 fn one_gpu_is_the_smallest_that_fits() {
     assert_eq!(grants("mixed-models", [""; 4]), ["1", "0", "3", "2"]);
-    let sizes = ["--min-memory 41GiB", "--min-memory 16G", "--min-memory 80GiB"];
+    let sizes = [
+        "--min-memory 41GiB",
+        "--min-memory 16GiB",
+        "--min-memory 80GiB",
+    ];
     assert_eq!(grants("mixed-models", sizes), ["3", "0", "2"]);
 }
 
@@ -45,7 +58,13 @@ fn one_gpu_is_the_smallest_that_fits() {
 fn a_model_is_matched_in_any_case_and_a_gpu_by_the_start_of_its_uuid() {
     let node = Node::named("mixed-models");
     assert_eq!(grant(&node, "--model h100"), "2");
-    assert_eq!(grant(&node, &format!("--gpu {}", &node.uuid(3)[..12].to_lowercase())), "3");
+    assert_eq!(
+        grant(
+            &node,
+            &format!("--gpu {}", &node.uuid(3)[..12].to_lowercase())
+        ),
+        "3"
+    );
     assert_eq!(grant(&node, "-n 1 --gpu 0,2,3"), "0");
     run(&node, "gpu-claim --model H100 -- true").exits(75);
 }
@@ -55,8 +74,15 @@ fn a_request_that_cannot_be_met_says_what_the_node_has() {
     let node = Node::named("mixed-models");
     let has = "this node has 1 x NVIDIA A100-PCIE-40GB (40.0 GiB), 1 x NVIDIA H100 80GB HBM3 \
                (79.6 GiB), 1 x NVIDIA L40S (45.0 GiB), 1 x Tesla T4 (15.0 GiB)";
-    for options in ["--model A10", "--min-memory 81GiB", "-n 2 --model T4", "--gpu 1 --min-memory 20G"] {
-        run(&node, &format!("gpu-claim {options} -- true")).exits(65).stderr_has(has);
+    for options in [
+        "--model A10",
+        "--min-memory 81GiB",
+        "-n 2 --model T4",
+        "--gpu 1 --min-memory 20G",
+    ] {
+        run(&node, &format!("gpu-claim {options} -- true"))
+            .exits(65)
+            .stderr_has(has);
     }
 }
 
@@ -67,7 +93,10 @@ fn the_card_that_is_switched_is_the_card_that_the_command_sees() {
     assert_eq!(claim["variables"]["CUDA_VISIBLE_DEVICES"], "0");
     assert_eq!(claim["gpus"][0], node.uuid(0));
     assert_eq!(node.status()["gpus"][0]["minor"], 2);
-    assert_eq!(node.modes()[..3], [Mode::ExclusiveProcess, Mode::Default, Mode::Default]);
+    assert_eq!(
+        node.modes()[..3],
+        [Mode::ExclusiveProcess, Mode::Default, Mode::Default]
+    );
 }
 
 #[test]
@@ -83,7 +112,9 @@ fn mig_instances_are_granted_by_uuid_with_no_mode_switch() {
 #[test]
 fn a_partitioned_card_is_never_granted() {
     let node = Node::named("mig-a100");
-    run(&node, "gpu-claim --gpu 1 -- true").exits(65).stderr_has("name one of its instances");
+    run(&node, "gpu-claim --gpu 1 -- true")
+        .exits(65)
+        .stderr_has("name one of its instances");
     run(&node, "gpu-claim -n 6 -- true").exits(65);
     assert!(!grant(&node, "-n 5").contains(&node.uuid(1)));
 }
@@ -91,7 +122,10 @@ fn a_partitioned_card_is_never_granted() {
 #[test]
 fn several_gpus_are_whole_cards_wherever_possible() {
     let node = Node::named("mig-a100");
-    assert_eq!(grant(&node, "-n 2"), format!("{},{}", node.uuid(0), node.uuid(2)));
+    assert_eq!(
+        grant(&node, "-n 2"),
+        format!("{},{}", node.uuid(0), node.uuid(2))
+    );
 }
 
 #[test]
@@ -161,7 +195,15 @@ fn cpu_share_binds_the_command_to_an_even_share_near_its_gpu() {
         if bound.iter().any(|cpu| share.contains(cpu)) {
             bound.retain(|cpu| share.contains(cpu));
         }
-        assert_eq!(shown, format!("{} {} {}\n", format_list(&share), share.len(), format_list(&bound)));
+        assert_eq!(
+            shown,
+            format!(
+                "{} {} {}\n",
+                format_list(&share),
+                share.len(),
+                format_list(&bound)
+            )
+        );
         let own_cores = cores.iter().filter(|core| share.contains(&core[0]));
         assert_eq!(own_cores.count(), (cores.len() / 2).max(1));
         share

@@ -8,7 +8,11 @@ fn only_the_claims_that_are_named_end() {
     let node = Node::new(3);
     let ids = [0, 1, 2].map(|_| claim(&node, "")["id"].as_str().unwrap().to_owned());
     let mut release = command(&node, &format!("gpu-release {} {}", ids[0], ids[2]));
-    release.env("GPULATCH_CLAIM", &ids[1]).run().succeeds().prints_nothing();
+    release
+        .env("GPULATCH_CLAIM", &ids[1])
+        .run()
+        .succeeds()
+        .prints_nothing();
     assert_eq!(node.states(), ["free", "claimed", "free"]);
 }
 
@@ -42,8 +46,12 @@ fn all_ends_every_claim_of_the_callers() {
 fn with_nothing_to_release_it_succeeds_and_says_so() {
     let node = Node::new(1);
     claim(&node, "");
-    run(&node, "gpu-release").succeeds().stderr_has("nothing to release");
-    run(&node, "gpu-release 0").succeeds().stderr_has("there is no claim 0");
+    run(&node, "gpu-release")
+        .succeeds()
+        .stderr_has("nothing to release");
+    run(&node, "gpu-release 0")
+        .succeeds()
+        .stderr_has("there is no claim 0");
     assert_eq!(node.states(), ["claimed"]);
 }
 
@@ -53,7 +61,9 @@ fn a_path_is_no_claim_id() {
     run(&node, "gpu-release ../../config").exits(2);
     let mut release = node.command("gpu-release");
     let output = release.env("GPULATCH_CLAIM", "../../config").run();
-    output.exits(2).stderr_has("GPULATCH_CLAIM is not a claim id");
+    output
+        .exits(2)
+        .stderr_has("GPULATCH_CLAIM is not a claim id");
 }
 
 #[test]
@@ -63,7 +73,10 @@ fn a_process_left_on_the_gpu_is_named_and_not_signalled() {
     let mut worker = Running::idle();
     node.edit(|node| node.gpu[0].processes = vec![Process::new(worker.id())]);
     let output = run(&node, "gpu-release --all").succeeds();
-    output.stderr_has(&format!("stays busy: it is still in use by pid {}", worker.id()));
+    output.stderr_has(&format!(
+        "stays busy: it is still in use by pid {}",
+        worker.id()
+    ));
     assert_eq!(node.states(), ["busy"]);
     assert!(!worker.has_exited());
 }

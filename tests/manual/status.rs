@@ -13,7 +13,8 @@ fn job_on(node: &Node, gpu: usize, user: &str, scheduler: &str, job: &str) {
     record = serde_json::from_slice(&std::fs::read(node.path(&path)).unwrap()).unwrap();
     let start = std::time::SystemTime::now() - std::time::Duration::from_secs(3 * 3600);
     record["start"] = humantime::format_rfc3339(start).to_string().into();
-    (record["user"], record["scheduler"], record["job"]) = (user.into(), scheduler.into(), job.into());
+    (record["user"], record["scheduler"], record["job"]) =
+        (user.into(), scheduler.into(), job.into());
     record["expires"] = Value::Null;
     node.write(&path, &record.to_string());
 }
@@ -43,7 +44,24 @@ fn one_of_each() -> Node {
 
 #[test]
 fn the_table_shows_each_state_and_why() {
-    assert_eq!(table(&one_of_each()), "");
+    let expected = "\
+GPU  NAME            STATE      OWNER  JOB   AGE  UTIL           MEMORY
+0    H100 80GB HBM3  free                         ........   0%  ........  0/80G
+1    H100 80GB HBM3  claimed    alice  42.1   3h  ########  97%  ####.... 40/80G
+2    H100 80GB HBM3  busy                         ........   0%  ........  0/80G
+3    H100 80GB HBM3  console                      ........   0%  ........  0/80G
+4    H100 80GB HBM3  drained                      ........   0%  ........  0/80G
+5    H100 80GB HBM3  unhealthy                    ........   0%  ........  0/80G
+6    H100 80GB HBM3  lost                         unknown        unknown
+
+GPU 2: set to exclusive_process with no claim; gpu-health --repair resets it
+GPU 3: drives a display in use
+GPU 4: drained: fan
+GPU 5: the driver asks for a GPU reset
+GPU 6: cannot read its handle: device fell off the bus or has otherwise become
+  inacessible
+";
+    assert_eq!(table(&one_of_each()), expected);
 }
 
 #[test]
@@ -51,28 +69,69 @@ fn json_has_the_promised_keys() {
     let node = one_of_each();
     let status = node.status();
     assert_eq!(status["schema"], 1);
-    let states = ["free", "claimed", "busy", "console", "drained", "unhealthy", "lost"];
+    let states = [
+        "free",
+        "claimed",
+        "busy",
+        "console",
+        "drained",
+        "unhealthy",
+        "lost",
+    ];
     assert_eq!(node.states(), states);
 
-    let keys = |object: &Value, keys: &str| Value::from_iter(keys.split(' ').map(|key| object.get(key).unwrap().clone()));
+    let keys = |object: &Value, keys: &str| {
+        Value::from_iter(keys.split(' ').map(|key| object.get(key).unwrap().clone()))
+    };
     let (gpus, claim) = (&status["gpus"], &status["claims"][0]);
-    assert_eq!(keys(claim, "user scheduler job gpus"), json!(["alice", "sge", "42.1", [node.uuid(1)]]));
+    assert_eq!(
+        keys(claim, "user scheduler job gpus"),
+        json!(["alice", "sge", "42.1", [node.uuid(1)]])
+    );
     assert_eq!(
         keys(&gpus[1], "index uuid name reasons mode claims"),
-        json!([1, node.uuid(1), "NVIDIA H100 80GB HBM3", [], "exclusive_process", [claim["id"]]])
+        json!([
+            1,
+            node.uuid(1),
+            "NVIDIA H100 80GB HBM3",
+            [],
+            "exclusive_process",
+            [claim["id"]]
+        ])
     );
-    assert_eq!(gpus[4]["reasons"], json!([{"code": "drained", "text": "drained: fan"}]));
-    assert_eq!(keys(&gpus[6], "uuid mode utilization"), json!([node.uuid(6), null, null]));
+    assert_eq!(
+        gpus[4]["reasons"],
+        json!([{"code": "drained", "text": "drained: fan"}])
+    );
+    assert_eq!(
+        keys(&gpus[6], "uuid mode utilization"),
+        json!([node.uuid(6), null, null])
+    );
 }
 
 #[test]
 fn long_and_hostile_names_stay_text_within_80_columns() {
     let node = Node::named("mig-a100");
-    job_on(&node, 0, "alice.lastname@ad.example.org", "sge", "12345678.75000");
-    job_on(&node, 2, "山田\x1b[2J\nroot", "torque", "77[3].head.cluster.example.org");
+    job_on(
+        &node,
+        0,
+        "alice.lastname@ad.example.org",
+        "sge",
+        "12345678.75000",
+    );
+    job_on(
+        &node,
+        2,
+        "山田\x1b[2J\nroot",
+        "torque",
+        "77[3].head.cluster.example.org",
+    );
     let table = table(&node);
     assert!(!table.contains('\x1b'), "{table}");
-    assert!(table.contains("(alice.lastname@ad.example.org, sge job 12345678.75000)"), "{table}");
+    assert!(
+        table.contains("(alice.lastname@ad.example.org, sge job 12345678.75000)"),
+        "{table}"
+    );
     assert!(table.contains("  77[3]  "), "{table}");
 }
 
@@ -82,7 +141,10 @@ fn what_a_card_cannot_report_is_unknown_and_not_zero() {
     let table = table(&node);
     assert!(table.lines().nth(2).unwrap().contains("unknown"), "{table}");
     let geforce = &node.status()["gpus"][1];
-    assert_eq!((&geforce["utilization"], &geforce["processes"]), (&Value::Null, &Value::Null));
+    assert_eq!(
+        (&geforce["utilization"], &geforce["processes"]),
+        (&Value::Null, &Value::Null)
+    );
 }
 
 #[test]
@@ -90,7 +152,10 @@ fn a_process_with_no_claim_is_named_with_its_user() {
     let (node, stranger) = (Node::new(1), Running::idle());
     node.edit(|node| node.gpu[0].processes = vec![Process::new(stranger.id())]);
     let user = gpu_core::user_name(nix::unistd::getuid().as_raw());
-    let note = format!("GPU 0: in use by pid {} ({user}) with no claim", stranger.id());
+    let note = format!(
+        "GPU 0: in use by pid {} ({user}) with no claim",
+        stranger.id()
+    );
     run(&node, "gpu-status").stdout_has(&note);
 }
 
@@ -105,8 +170,14 @@ fn waiters_are_listed_in_their_order() {
     });
     let table = table(&node);
     let places = Vec::from_iter(table.lines().filter(|line| line.starts_with("Place")));
-    assert!(places[0].starts_with("Place 1") && places[0].ends_with("for 2 GPUs"), "{table}");
-    assert!(places[1].starts_with("Place 2") && places[1].ends_with("for GPU 1"), "{table}");
+    assert!(
+        places[0].starts_with("Place 1") && places[0].ends_with("for 2 GPUs"),
+        "{table}"
+    );
+    assert!(
+        places[1].starts_with("Place 2") && places[1].ends_with("for GPU 1"),
+        "{table}"
+    );
 }
 
 #[test]
@@ -131,11 +202,15 @@ fn it_changes_nothing_even_where_there_is_something_to_repair() {
     claim(&node, "--for 1ms");
     let files = || {
         let mut find = Command::new("find");
-        let find = find.args([node.state_dir(), node.data_dir()]).args(["-printf", "%p %C@\n"]);
+        let find = find
+            .args([node.state_dir(), node.data_dir()])
+            .args(["-printf", "%p %C@\n"]);
         (find.run().stdout, node.setter_calls(), node.syslog())
     };
     let before = files();
-    wait_until("it is stale", || node.status()["gpus"][0]["reasons"][0]["code"] == "stale");
+    wait_until("it is stale", || {
+        node.status()["gpus"][0]["reasons"][0]["code"] == "stale"
+    });
     assert_eq!(files(), before);
 }
 
@@ -144,7 +219,9 @@ fn with_no_driver_it_exits_69_and_still_lists_the_claims() {
     let node = Node::new(1);
     job_on(&node, 0, "alice", "sge", "42.1");
     node.edit(|node| node.fault = vec![Effect::LibraryMismatch.on("nvmlInit")]);
-    run(&node, "gpu-status").exits(69).stdout_has("(alice, sge job 42.1): GPU 0");
+    run(&node, "gpu-status")
+        .exits(69)
+        .stdout_has("(alice, sge job 42.1): GPU 0");
     let status = run(&node, "gpu-status --json").exits(69).json();
     assert_eq!(status["claims"][0]["job"], "42.1");
 }
@@ -153,7 +230,11 @@ fn with_no_driver_it_exits_69_and_still_lists_the_claims() {
 fn colour_is_for_terminals_only() {
     let node = Node::new(1);
     let mut terminal = Terminal::at(&node);
-    assert!(terminal.run("gpu-status $C").contains("\x1b[32mfree\x1b[0m"));
+    assert!(
+        terminal
+            .run("gpu-status $C")
+            .contains("\x1b[32mfree\x1b[0m")
+    );
     assert_eq!(terminal.run("gpu-status $C | cat"), table(&node));
     assert_eq!(terminal.run("NO_COLOR=1 gpu-status $C"), table(&node));
     assert!(!table(&node).contains('\x1b'));

@@ -40,7 +40,10 @@ fn a_waiter_says_who_holds_the_cards_and_when_it_moves_up() {
     ahead.signal(Signal::SIGKILL);
     let said = next_line(&mut behind.stderr);
     assert!(said.contains("place 1 in line"), "{said}");
-    assert!(said.contains(&format!("GPU 0: claimed ({user}, by hand)")), "{said}");
+    assert!(
+        said.contains(&format!("GPU 0: claimed ({user}, by hand)")),
+        "{said}"
+    );
 }
 
 #[test]
@@ -64,7 +67,9 @@ fn small_requests_do_not_starve_a_large_one() {
     let mut large = join_line(&node, "-n 2", 1);
     let mut small = join_line(&node, "", 2);
     release(&node, &first);
-    run(&node, "gpu-claim -- true").exits(75).stderr_has("is waiting for it");
+    run(&node, "gpu-claim -- true")
+        .exits(75)
+        .stderr_has("is waiting for it");
     release(&node, &second);
     next_line(&mut large.stdout);
     assert_eq!(node.status()["waiters"][0]["count"], 1);

@@ -16,7 +16,10 @@ impl Cell {
         sge.add_complex("gpu gpu INT <= YES JOB 0 0");
         sge.set_capacity("node1", "gpu=4");
         for hook in ["prolog", "epilog"] {
-            sge.set_queue(hook, &format!("root@/usr/bin/gpu-{hook} sge $job_id $ja_task_id $job_owner"));
+            sge.set_queue(
+                hook,
+                &format!("root@/usr/bin/gpu-{hook} sge $job_id $ja_task_id $job_owner"),
+            );
         }
         Self { site, sge }
     }
@@ -43,7 +46,9 @@ fn inside_a_job_gpu_claim_shares_out_the_jobs_own_gpus_and_no_others() {
         gpu-status | grep -c 'claimed  alice'"#;
     let expected = "job 1,2\nrelease of the job 77\nthree 77\nanother 77\nfirst 1\nsecond 2\nthird 75\nboth 1,2\n2\n";
     assert_eq!(cell.job("-l gpu=2", script).stdout, expected);
-    cell.site.sh("bob", &format!("gpu-release {bobs}")).succeeds();
+    cell.site
+        .sh("bob", &format!("gpu-release {bobs}"))
+        .succeeds();
     assert_nothing_is_held(&cell.site.node);
     assert_eq!(cell.site.node.setter_calls(), 6);
 }
@@ -56,7 +61,10 @@ fn a_job_with_no_gpu_gets_none_by_hand_even_with_its_variables_cleared() {
         "env -i /usr/bin/gpu-claim -- true; echo $?
          echo '{request}' | sudo -n /usr/libexec/gpulatch/helper manual >/dev/null; echo $?"
     );
-    assert_eq!(cell.job("", &script).stderr_has("batch job").stdout, "77\n77\n");
+    assert_eq!(
+        cell.job("", &script).stderr_has("batch job").stdout,
+        "77\n77\n"
+    );
 }
 
 #[test]

@@ -16,7 +16,9 @@ impl Loner {
     fn new() -> Self {
         let node = Node::new(2);
         let machine = Machine::with(&node);
-        machine.sh("root", "rm -r /etc/gpulatch /usr/libexec/gpulatch").succeeds();
+        machine
+            .sh("root", "rm -r /etc/gpulatch /usr/libexec/gpulatch")
+            .succeeds();
         node.write("own.toml", &format!("nvml_library = {:?}", node.library()));
         let uid = 100_000 + nix::unistd::gettid().as_raw() as u32;
         Self { machine, node, uid }
@@ -29,7 +31,8 @@ impl Loner {
     fn run(&self, line: &str) -> crate::support::Output {
         let (uid, config) = (self.uid, self.node.path("own.toml"));
         let become_user = format!("setpriv --reuid {uid} --regid {uid} --clear-groups");
-        self.machine.sh("root", &format!("{become_user} {line} --config {config:?}"))
+        self.machine
+            .sh("root", &format!("{become_user} {line} --config {config:?}"))
     }
 }
 
@@ -43,21 +46,38 @@ impl Drop for Loner {
 fn with_no_installation_a_user_gets_locks_of_their_own_and_one_line_saying_so() {
     let user = Loner::new();
     for index in 0..2 {
-        let output = user.run("gpu-claim").succeeds().stderr_has("no system installation");
-        assert_eq!(output.stdout_has(&format!("DEVICES='{index}'")).stderr.lines().count(), 1);
+        let output = user
+            .run("gpu-claim")
+            .succeeds()
+            .stderr_has("no system installation");
+        assert_eq!(
+            output
+                .stdout_has(&format!("DEVICES='{index}'"))
+                .stderr
+                .lines()
+                .count(),
+            1
+        );
     }
     user.run("gpu-claim").exits(75);
     assert_eq!(user.run("gpu-status").stdout.matches("claimed").count(), 2);
     user.run("gpu-release --all").succeeds();
-    assert_eq!(user.run("gpulatch usage --format json").json()["total"]["claims"], 2);
+    assert_eq!(
+        user.run("gpulatch usage --format json").json()["total"]["claims"],
+        2
+    );
     assert_eq!(user.node.setter_calls(), 0);
 }
 
 #[test]
 fn a_directory_that_someone_else_made_under_that_name_is_not_used() {
     let user = Loner::new();
-    user.machine.sh("bob", &format!("mkdir -m 777 {:?}", user.directory())).succeeds();
-    user.run("gpu-claim").exits(78).stderr_has("not a directory of yours alone");
+    user.machine
+        .sh("bob", &format!("mkdir -m 777 {:?}", user.directory()))
+        .succeeds();
+    user.run("gpu-claim")
+        .exits(78)
+        .stderr_has("not a directory of yours alone");
 }
 
 #[test]
@@ -66,12 +86,18 @@ fn a_state_directory_of_ones_own_gives_the_lock_where_the_driver_denies_the_mode
     let node = Node::new(1);
     node.edit(|node| node.fault = vec![Effect::NoPermission.on("nvmlDeviceSetComputeMode")]);
     let claim = || node.command_as(USER, "gpu-claim").run();
-    claim().exits(77).stderr_has("set state_dir to a directory of your own");
+    claim()
+        .exits(77)
+        .stderr_has("set state_dir to a directory of your own");
 
     std::os::unix::fs::chown(node.dir(), Some(USER), None).unwrap();
     claim().succeeds().stderr_has("the mode was not switched");
     claim().exits(75);
-    node.command_as(USER, "gpu-release").arg("--all").run().succeeds().prints_nothing();
+    node.command_as(USER, "gpu-release")
+        .arg("--all")
+        .run()
+        .succeeds()
+        .prints_nothing();
     assert_eq!(node.modes(), [Mode::Default]);
     node.configure("set_mode = false");
     assert_eq!(claim().succeeds().stderr, "");

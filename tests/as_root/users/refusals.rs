@@ -29,7 +29,9 @@ fn assert_claim_takes_no(key: &str, value: Value) {
     let site = Site::with_gpus(1);
     let mut request = claim_request();
     request["claim"][key] = value;
-    site.ask("manual", &request).exits(77).stderr_has(&format!("unknown field `{key}`"));
+    site.ask("manual", &request)
+        .exits(77)
+        .stderr_has(&format!("unknown field `{key}`"));
     assert_nothing_is_held(&site.node);
     site.ask("manual", &claim_request()).succeeds();
 }
@@ -59,7 +61,9 @@ fn a_claim_id_cannot_be_a_path() {
     let site = Site::with_gpus(1);
     let id = site.claim("bob", "");
     let request = json!({"release": {"ids": [format!("../claims/{id}")], "all": false}});
-    site.ask("manual", &request).exits(77).stderr_has("not a claim id");
+    site.ask("manual", &request)
+        .exits(77)
+        .stderr_has("not a claim id");
     assert_eq!(site.node.records().len(), 1);
 }
 
@@ -67,12 +71,20 @@ fn a_claim_id_cannot_be_a_path() {
 fn someone_elses_claim_is_not_released_nor_any_other_named_with_it() {
     let site = Site::with_gpus(2);
     let (own, bobs) = (site.claim("alice", ""), site.claim("bob", ""));
-    for script in [format!("gpu-release {own} {bobs}"), format!("GPULATCH_CLAIM={bobs} gpu-release")] {
-        site.sh("alice", &script).exits(77).stderr_has("(bob, by hand) is released only by its owner");
+    for script in [
+        format!("gpu-release {own} {bobs}"),
+        format!("GPULATCH_CLAIM={bobs} gpu-release"),
+    ] {
+        site.sh("alice", &script)
+            .exits(77)
+            .stderr_has("(bob, by hand) is released only by its owner");
     }
     assert_eq!(site.node.modes(), [Mode::ExclusiveProcess; 2]);
     let logged = site.node.syslog();
-    assert!(logged.iter().any(|line| line.contains("refused uid=64001")), "{logged:?}");
+    assert!(
+        logged.iter().any(|line| line.contains("refused uid=64001")),
+        "{logged:?}"
+    );
 }
 
 #[test]
@@ -80,7 +92,9 @@ fn a_damaged_record_is_for_root_to_remove() {
     let site = Site::with_gpus(1);
     let id = site.claim("bob", "");
     site.node.write(&format!("state/claims/{id}.json"), "{");
-    site.sh("alice", &format!("gpu-release {id}")).exits(77).stderr_has("root can run");
+    site.sh("alice", &format!("gpu-release {id}"))
+        .exits(77)
+        .stderr_has("root can run");
     site.sh("root", &format!("gpu-release {id}")).succeeds();
     assert_nothing_is_held(&site.node);
 }
@@ -88,7 +102,9 @@ fn a_damaged_record_is_for_root_to_remove() {
 #[test]
 fn a_user_outside_the_group_is_told_whom_to_ask() {
     let site = Site::with_gpus(1);
-    site.sh("condor", "gpu-claim -- true").exits(77).stderr_has("add you to the group gpulatch");
+    site.sh("condor", "gpu-claim -- true")
+        .exits(77)
+        .stderr_has("add you to the group gpulatch");
     assert_eq!(site.node.calls("nvmlInit"), 0);
 }
 
@@ -101,7 +117,10 @@ fn sudo_passes_on_no_option_and_no_variable() {
         format!("SUDO_UID=64002 {HELPER} manual"),
         format!("-E {HELPER} manual"),
     ] {
-        let output = site.sh("alice", &format!("sudo -n {words} <<<'{}'", claim_request()));
+        let output = site.sh(
+            "alice",
+            &format!("sudo -n {words} <<<'{}'", claim_request()),
+        );
         output.exits(1).stderr_has("sudo: ");
     }
     assert_nothing_is_held(&site.node);
@@ -111,7 +130,11 @@ fn sudo_passes_on_no_option_and_no_variable() {
 fn the_callers_variables_do_not_say_who_is_calling() {
     let site = Site::with_gpus(1);
     let names = "SUDO_UID=64002 SUDO_USER=bob USER=bob LOGNAME=bob";
-    site.sh("alice", &format!("{names} sudo -n {HELPER} manual <<<'{}'", claim_request())).succeeds();
+    site.sh(
+        "alice",
+        &format!("{names} sudo -n {HELPER} manual <<<'{}'", claim_request()),
+    )
+    .succeeds();
     assert_eq!(site.status()["claims"][0]["user"], "alice");
 }
 
@@ -127,7 +150,8 @@ fn without_sudo_the_helper_serves_nobody() {
 #[test]
 fn a_users_own_configuration_lifts_no_limit_of_the_sites() {
     let site = Site::new(Node::new(2), "manual.max_gpus = 1");
-    let script = "grep -v max_gpus /etc/gpulatch/config.toml >own.toml; gpu-claim --config own.toml -n 2";
+    let script =
+        "grep -v max_gpus /etc/gpulatch/config.toml >own.toml; gpu-claim --config own.toml -n 2";
     site.sh("alice", script).exits(77).stderr_has("1 per user");
 }
 
@@ -136,9 +160,13 @@ fn the_rule_for_jobs_is_off_as_shipped_and_neither_rule_stands_in_for_the_other(
     let site = Site::with_gpus(1);
     let for_job = json!({"claim_for_job": {"multi_process": false}});
     site.ask("job", &for_job).exits(1);
-    site.ask("manual", &for_job).exits(77).stderr_has("needs the rule");
+    site.ask("manual", &for_job)
+        .exits(77)
+        .stderr_has("needs the rule");
     site.machine.allow_job_claims(&[]);
-    site.ask("job", &claim_request()).exits(77).stderr_has("needs the rule");
+    site.ask("job", &claim_request())
+        .exits(77)
+        .stderr_has("needs the rule");
     assert_nothing_is_held(&site.node);
 }
 
@@ -147,7 +175,13 @@ fn a_process_that_only_bears_a_schedulers_name_makes_no_job() {
     let site = Site::with_gpus(1);
     site.machine.allow_job_claims(&[]);
     let request = json!({"claim_for_job": {"multi_process": false}});
-    for name in ["bash-copy", "sge_shepherd", "pbs_mom", "condor_starter", "slurmstepd"] {
+    for name in [
+        "bash-copy",
+        "sge_shepherd",
+        "pbs_mom",
+        "condor_starter",
+        "slurmstepd",
+    ] {
         let script = format!(
             "cp /bin/bash {name}; echo '{request}' >request
              JOB_ID=1 PBS_JOBID=1.node1 ./{name} -c 'sudo -n {HELPER} job <request; exit'"
@@ -160,12 +194,16 @@ fn a_process_that_only_bears_a_schedulers_name_makes_no_job() {
 #[test]
 fn a_request_that_is_absurd_or_endless_is_refused() {
     let site = Site::with_gpus(1);
-    for (key, value) in [("count", json!(0)), ("lifetime", json!({"secs": u64::MAX, "nanos": 0}))] {
+    for (key, value) in [
+        ("count", json!(0)),
+        ("lifetime", json!({"secs": u64::MAX, "nanos": 0})),
+    ] {
         let mut request = claim_request();
         request["claim"][key] = value;
         site.ask("manual", &request).exits(2);
     }
-    site.sh("alice", &format!("yes '' | sudo -n {HELPER} manual")).exits(77);
+    site.sh("alice", &format!("yes '' | sudo -n {HELPER} manual"))
+        .exits(77);
     assert_nothing_is_held(&site.node);
 }
 
@@ -174,6 +212,8 @@ fn a_user_can_neither_hold_a_lock_nor_touch_a_record() {
     let site = Site::with_gpus(1);
     site.claim("bob", "");
     let state = site.node.state_dir();
-    let script = format!("cd {state:?}; find . -writable -o -path './locks/*' -readable; ls locks | grep -c GPU-");
+    let script = format!(
+        "cd {state:?}; find . -writable -o -path './locks/*' -readable; ls locks | grep -c GPU-"
+    );
     assert_eq!(site.sh("alice", &script).succeeds().stdout, "1\n");
 }
