@@ -110,6 +110,9 @@ impl Desk {
             );
             request.renumbered = job.by_uuid;
         }
+        if matches!(self.route, Route::Direct) && trust::is_root() {
+            gpu_sched::release_ended_jobs(&node);
+        }
         let claim = node.claim(&request, waiting, deliver)?;
         match self.route {
             Route::Private => say(

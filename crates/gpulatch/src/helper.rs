@@ -96,6 +96,7 @@ fn claim(node: &Node, caller: Caller, asked: &ManualClaim) -> Result<Claim> {
         return Err(desk::in_batch_job());
     }
     let request = manual::request(caller, node, asked)?;
+    gpu_sched::release_ended_jobs(node);
     let mut told = None;
     let waiting = |why: &gpu_core::Failure, place| {
         if told.replace((why.message.clone(), place)) != Some((why.message.clone(), place)) {

@@ -54,6 +54,20 @@ fn inside_a_job_gpu_claim_shares_out_the_jobs_own_gpus_and_no_others() {
 }
 
 #[test]
+fn more_tasks_than_gpus_take_turns_on_the_jobs_own() {
+    let cell = Cell::new(Node::new(4), "");
+    let task = "mkdir gpu$CUDA_VISIBLE_DEVICES && sleep 0.2 && rmdir gpu$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES";
+    let script =
+        format!("for i in 1 2 3 4 5 6; do gpu-claim --wait -- sh -c '{task}' & done; wait");
+    let used = cell.job("-l gpu=2", &script).stdout;
+    assert_eq!(
+        used.lines().filter(|gpu| ["0", "1"].contains(gpu)).count(),
+        6,
+        "{used}"
+    );
+}
+
+#[test]
 fn a_job_with_no_gpu_gets_none_by_hand_even_with_its_variables_cleared() {
     let cell = Cell::new(Node::new(4), "");
     let request = r#"{"claim":{"count":1,"among":[],"multi_process":false,"wait":{"secs":0,"nanos":0},"for_command":false}}"#;
@@ -65,21 +79,4 @@ fn a_job_with_no_gpu_gets_none_by_hand_even_with_its_variables_cleared() {
         cell.job("", &script).stderr_has("batch job").stdout,
         "77\n77\n"
     );
-}
-
-#[test]
-fn the_summary_ends_a_jobs_output_and_says_when_the_gpu_went_unused() {
-    let node = Node::new(4);
-    node.edit(|node| {
-        for gpu in &mut node.gpu {
-            (gpu.accounting, gpu.energy_millijoules) = (true, Some(0));
-        }
-    });
-    let cell = Cell::new(node, "job_summary = true");
-    let output = cell.job("-l gpu=2", "echo done").stdout;
-    let lines = Vec::from_iter(output.lines());
-    assert_eq!((lines.len(), lines[0]), (4, "done"), "{output}");
-    assert!(lines[1].starts_with("gpulatch: held 2 GPUs (NVIDIA H100 80GB HBM3) for "));
-    assert_eq!(lines[2], "gpulatch: energy 0.00 Wh");
-    assert!(lines[3].contains("never used a GPU"), "{output}");
 }

@@ -1,5 +1,6 @@
 //! Ordinary users, who reach the root helper through the real sudo and the shipped rules.
 
+mod console;
 mod cycle;
 mod in_job;
 mod limits;
