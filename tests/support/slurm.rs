@@ -12,8 +12,14 @@ impl Slurm {
     /// `/etc/slurm/gres.conf` of the test's own.
     #[track_caller]
     pub fn start(machine: &Machine, gpus: usize, extra: &str) -> Self {
+        Self::start_with_gres(machine, gpus, &format!("gpu:{gpus}"), extra)
+    }
+
+    /// The same, with `gres` as the node's `Gres` in slurm.conf.
+    #[track_caller]
+    pub fn start_with_gres(machine: &Machine, gpus: usize, gres: &str, extra: &str) -> Self {
         machine.write("/etc/slurm/extra.conf", &format!("{extra}\n"), 0o644);
-        machine.rig("slurm-cluster", "up", &[&gpus.to_string()]);
+        machine.rig("slurm-cluster", "up", &[&gpus.to_string(), gres]);
         let machine = machine.clone();
         Self { machine }
     }
