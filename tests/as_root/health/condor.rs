@@ -20,7 +20,12 @@ fn pool(node: &Node, slots: &str) -> (Machine, Condor) {
 
 #[track_caller]
 fn shows(condor: &Condor, attributes: &str, slots: &str) {
-    wait_for(slots, || condor.slot_attribute(attributes).join("; "));
+    // Which slot has which GPU is the startd's choice.
+    wait_for(slots, || {
+        let mut rows = condor.slot_attribute(attributes);
+        rows.sort();
+        rows.join("; ")
+    });
 }
 
 #[test]
@@ -34,7 +39,7 @@ fn each_gpu_has_a_slot_with_its_ad_and_jobs_avoid_the_sick_and_the_taken() {
     shows(
         &condor,
         "Cpus GpuModel GpuMemoryMb GpuUtilization GpuHealthy 'time() - GpuUpdateTime < 60'",
-        "2 T4 15360 45 true true; 2 A40 46068 0 true true; 2 L4 23034 0 true true",
+        "2 A40 46068 0 true true; 2 L4 23034 0 true true; 2 T4 15360 45 true true",
     );
     let script = "echo $CUDA_VISIBLE_DEVICES $NVIDIA_VISIBLE_DEVICES $OMP_NUM_THREADS";
     let gets = |job, card| {
@@ -47,7 +52,7 @@ fn each_gpu_has_a_slot_with_its_ad_and_jobs_avoid_the_sick_and_the_taken() {
     node.kernel_says(&xid(7, 0, 79));
     health(&node, "").exits(2);
     machine.sh("root", "gpu-claim --gpu 1").succeeds();
-    let states = "unhealthy false; claimed false; free true";
+    let states = "claimed false; free true; unhealthy false";
     shows(&condor, "GpuState Start", states);
     let jobs = [(); 2].map(|()| condor.submit("alice", "request_gpus = 1", script));
     jobs.into_iter().for_each(|job| gets(job, 2));

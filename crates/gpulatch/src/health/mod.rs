@@ -99,6 +99,9 @@ fn check(args: &Args, format: Format) -> Result<Status> {
     let _alone = (!for_mom)
         .then(|| node.exclude_other_checks())
         .transpose()?;
+    if desk::can_write_state(&node.config) {
+        gpu_sched::release_ended_jobs(&node);
+    }
     let checkup = node.check_health(args.repair)?;
     let mut report = Report {
         checkup: &checkup,

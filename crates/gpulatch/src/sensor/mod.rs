@@ -6,7 +6,7 @@ mod resident;
 
 use crate::cli::{self, ConfigFlag};
 use clap::{Parser, ValueEnum};
-use gpu_core::{Config, Snapshot};
+use gpu_core::{Config, ProcessInfo, Snapshot};
 use gpu_sched::{
     report::{condor, torque},
     say,
@@ -40,8 +40,7 @@ enum Role {
 
 pub fn main() -> ExitCode {
     let Args { config, role } = Args::parse();
-    let by_link = || Role::from_str(cli::invoked_as().trim_end_matches("-sensor"), false).ok();
-    match role.or_else(by_link).unwrap_or(Role::Sge) {
+    match role.or_else(role_of_link).unwrap_or(Role::Sge) {
         Role::Sge => resident::serve(&config),
         Role::Torque => report_once(&config, torque::report),
         Role::Condor => report_once(&config, |snapshot, config| {
@@ -49,6 +48,12 @@ pub fn main() -> ExitCode {
         }),
         Role::CondorInventory => report_once(&config, |snapshot, _| condor::inventory(snapshot)),
     }
+}
+
+/// Startd cron puts its job's name in argv[0], but the kernel names the process after the link.
+fn role_of_link() -> Option<Role> {
+    let named = |link: String| Role::from_str(link.trim_end_matches("-sensor"), false).ok();
+    named(cli::invoked_as()).or_else(|| named(ProcessInfo::of(std::process::id())?.name))
 }
 
 fn report_once(flag: &ConfigFlag, report: fn(&Snapshot, &Config) -> String) -> ExitCode {
