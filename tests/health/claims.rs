@@ -11,7 +11,8 @@ use crate::support::{Effect, Mode, Node, Process, Running};
 #[test]
 fn a_claim_with_its_own_process_is_fine() {
     let node = Node::new(3);
-    let (_holder, pid) = hold(&node, "--gpu 0");
+    let held = hold(&node, "--gpu 0");
+    let pid = held.holder;
     claim(&node, "--gpu 1 --multi-process");
     node.edit(|node| {
         node.gpu[0].processes = vec![Process::new(pid)];
@@ -122,7 +123,8 @@ fn another_users_process_on_a_claimed_card_is_named() {
 #[test]
 fn a_process_of_the_same_users_other_claim_is_named() {
     let node = Node::new(2);
-    let (_first, pid) = hold(&node, "--gpu 0");
+    let held = hold(&node, "--gpu 0");
+    let pid = held.holder;
     let _second = hold(&node, "--gpu 1");
     node.edit(|node| node.gpu[1].processes = vec![Process::new(pid)]);
     let text = only(&node, "warning", "foreign_process", Some(1));

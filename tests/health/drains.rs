@@ -7,7 +7,7 @@ use crate::support::{Effect, Mode, Node, Run};
 #[test]
 fn a_drain_lets_a_job_finish_outlives_a_reboot_and_ends_with_resume() {
     let node = Node::new(2);
-    let (mut job, _) = hold(&node, "--gpu 0");
+    let mut job = hold(&node, "--gpu 0").running;
     let drained = admin(&node, "drain 0 --reason fan").succeeds();
     drained.stderr_has("still claimed");
     assert!(!job.has_exited());

@@ -60,7 +60,7 @@ pub fn release(node: &Node, id: &str) -> Output {
 pub struct Held {
     pub claim: Granted,
     pub running: Running,
-    holder: u32,
+    pub holder: u32,
 }
 
 pub fn try_hold(node: &Node, options: &str) -> Result<Held, Output> {

@@ -17,7 +17,7 @@ pub fn claim_as_job(node: &Node, card: usize, scheduler: &str) {
 fn it_reports_what_son_of_grid_engines_sensor_does() {
     let node = Node::from_toml(
         "[[gpu]]\nname = 'Tesla T4'\nmemory_mib = 1024\nutilization = 45\nmax_sm_clock_mhz = 1590\n\
-         [[gpu]]\nname = 'NVIDIA A40'\nmemory_mib = 2048",
+         [[gpu]]\nname = 'NVIDIA A40'\nmemory_mib = 2000",
     );
     let work = Running::idle();
     node.edit(|node| node.gpu[0].processes = vec![Process::new(work.id())]);

@@ -28,10 +28,12 @@ pub(crate) struct DeviceError {
 
 impl DeviceError {
     fn new(query: &str, error: &NvmlError) -> Self {
-        Self {
-            lost: matches!(error, NvmlError::GpuLost),
-            text: format!("cannot read its {query}: {error}"),
-        }
+        let lost = matches!(error, NvmlError::GpuLost);
+        let text = match lost {
+            true => "it has fallen off the bus".into(),
+            false => format!("cannot read its {query}: {error}"),
+        };
+        Self { lost, text }
     }
 }
 
