@@ -67,6 +67,7 @@ fn run(role: Role) -> ExitCode {
         }
     };
     shelter::enter(codes.not_now);
+    shelter::blame_limits_for_crashes(codes.never);
 
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         hook.config = config.and_then(|flag| Config::load_or_last_good(flag.file.as_deref()));

@@ -97,16 +97,29 @@ extern "C" fn give_up(_signal: c_int) {
     unsafe { libc::_exit(LAST_RESORT.load(Relaxed)) }
 }
 
-/// A job whose own limits defeat the hook would fail the same way each time it was requeued.
-pub fn blame_limits(failure: Failure) -> Failure {
-    let memory = [RLIMIT_AS, RLIMIT_DATA]
+/// The job's memory limit, if it could not be raised and leaves too little room. A job whose own
+/// limits defeat the hook would fail the same way each time it was requeued.
+fn tight_memory_limit() -> Option<u64> {
+    [RLIMIT_AS, RLIMIT_DATA]
         .into_iter()
         .filter_map(|resource| Some(getrlimit(resource).ok()?.0))
-        .min();
-    match memory {
-        Some(bytes) if bytes < ROOM_FOR_NVML && failure.kind == Kind::NoDriver => {
-            Kind::OverLimit.because(format!("the job's memory limit of {} MiB is too small to set up a GPU; raise it ({failure})", bytes >> 20))
-        }
+        .min()
+        .filter(|&bytes| bytes < ROOM_FOR_NVML)
+}
+
+/// Under a tight memory limit, a crash is most likely a failed allocation, and ends with `code`.
+pub fn blame_limits_for_crashes(code: u8) {
+    if tight_memory_limit().is_some() {
+        LAST_RESORT.store(code.into(), Relaxed);
+    }
+}
+
+pub fn blame_limits(failure: Failure) -> Failure {
+    match tight_memory_limit() {
+        Some(bytes) if failure.kind == Kind::NoDriver => Kind::OverLimit.because(format!(
+            "the job's memory limit of {} MiB is too small to set up a GPU; raise it ({failure})",
+            bytes >> 20
+        )),
         _ => failure,
     }
 }

@@ -1,1 +1,12 @@
-//! Jobs on a real Grid Engine.
+//! Jobs on a real Grid Engine, with simulated GPUs.
+
+mod cell;
+mod counting;
+mod cycle;
+mod logins;
+mod placement;
+mod recovery;
+mod starter;
+mod survival;
+mod tasks;
+mod usage;

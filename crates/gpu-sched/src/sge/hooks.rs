@@ -1,7 +1,8 @@
-//! The queue's prolog and epilog. Both are children of the job's shepherd, which is the holder.
+//! The queue's prolog and epilog. Both run under the job's shepherd, which is the holder.
 
 use super::{
     request::{self, unreadable},
+    shepherd,
     spool::{self, Spool},
 };
 use crate::{ExitCodes, Hook, Scheduler, hook, login};
@@ -16,7 +17,7 @@ pub(crate) const EXIT_CODES: ExitCodes = ExitCodes {
 
 pub(crate) fn prolog(hook: &Hook) -> Result<()> {
     let (job, task, owner) = arguments(hook)?;
-    let spool = Spool::of_shepherd(Hook::parent()?).map_err(unreadable)?;
+    let spool = Spool::of_shepherd(shepherd::of_hook()?).map_err(unreadable)?;
     spool
         .check_arguments(job, task, owner)
         .map_err(unreadable)?;
@@ -50,7 +51,7 @@ fn start_without_gpus(hook: &Hook, spool: &Spool, config: Config) -> Result<()> 
 
 pub(crate) fn epilog(hook: &Hook) -> Result<()> {
     let (job, task, _) = arguments(hook)?;
-    let shepherd = Hook::parent()?;
+    let shepherd = shepherd::of_hook()?;
     if let Ok(config) = &hook.config {
         login::forget(shepherd, config);
     }

@@ -1,97 +1,26 @@
 //! Asks the master for a job's requests, for when execd's job file is in a format not known here.
 
-use std::io::Read;
-use std::os::fd::AsFd;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use anyhow::{Context, Result};
 use roxmltree::{Document, Node};
 
 use super::resources::{Consumable, Request, Resources};
 use super::shepherd::Installation;
-
-/// Longer answers are refused.
-const MAX_BYTES: usize = 16 << 20;
+use crate::daemon;
 
 /// Runs `qstat -j JOB_ID -xml`, and kills it after `timeout`. It inherits the caller's limits.
 pub fn query(installation: &Installation, job_id: u32, timeout: Duration) -> Result<Resources> {
-    let program = installation.qstat.display();
-    let mut child = Command::new(&installation.qstat)
+    let mut qstat = daemon::client(&installation.qstat);
+    qstat
         .args(["-j", &job_id.to_string(), "-xml"])
-        .env_clear()
-        .env("PATH", "/usr/bin:/bin")
-        .envs(installation.environment.iter().cloned())
-        // A hook starts in the job's directory, whose files are the user's.
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .with_context(|| format!("cannot run {program}"))?;
-    let answer = collect(&mut child, Instant::now() + timeout);
-    if answer.is_err() {
-        _ = child.kill();
-        _ = wait_until(&mut child, Instant::now() + Duration::from_secs(1));
-    }
-    answer
+        .envs(installation.environment.iter().cloned());
+    daemon::ask(&mut qstat, timeout)
         .and_then(|xml| parse(&xml, job_id))
-        .with_context(|| format!("{program} -j {job_id} -xml"))
-}
-
-const TOO_SLOW: &str = "no answer in time: check that this host can reach the master";
-
-fn collect(child: &mut Child, deadline: Instant) -> Result<Vec<u8>> {
-    let mut stdout = child.stdout.take().context("no output pipe")?;
-    let (mut answer, mut piece) = (Vec::new(), [0; 8192]);
-    loop {
-        ensure!(readable(&stdout, deadline)?, TOO_SLOW);
-        match stdout.read(&mut piece)? {
-            0 => break,
-            length => answer.extend_from_slice(&piece[..length]),
-        }
-        ensure!(
-            answer.len() <= MAX_BYTES,
-            "the answer is over {MAX_BYTES} bytes long"
-        );
-    }
-    let status = wait_until(child, deadline)?;
-    if !status.success() {
-        let mut stderr = child.stderr.take().context("no error pipe")?;
-        if readable(&stderr, Instant::now())? {
-            let length = stderr.read(&mut piece)?;
-            answer.splice(..0, piece[..length].iter().copied());
-        }
-        answer.truncate(400);
-        bail!(
-            "{status}, saying {:?}: qstat must work for root on this host",
-            String::from_utf8_lossy(&answer).trim()
-        );
-    }
-    Ok(answer)
-}
-
-fn readable(pipe: &impl AsFd, deadline: Instant) -> Result<bool> {
-    loop {
-        let left = deadline.saturating_duration_since(Instant::now());
-        let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
-        match poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], timeout) {
-            Err(Errno::EINTR) => {}
-            ready => return Ok(ready? > 0),
-        }
-    }
-}
-
-fn wait_until(child: &mut Child, deadline: Instant) -> Result<ExitStatus> {
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        ensure!(Instant::now() < deadline, TOO_SLOW);
-        std::thread::sleep(Duration::from_millis(1));
-    }
+        .with_context(|| {
+            let program = installation.qstat.display();
+            format!("{program} -j {job_id} -xml must work for root on this host")
+        })
 }
 
 /// The hard requests of job `job_id`, from the output of `qstat -j JOB_ID -xml`.

@@ -3,35 +3,25 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gpu_core::Process;
 
-/// Whether `pid` is a real shepherd, rather than a user's look-alike. Needs root.
-///
-/// A shepherd's real uid is 0; its effective and saved uids are the admin user's. The only process
-/// of that real uid which a user could rename is a hard link to a set-uid program such as sudo.
-pub fn is_shepherd(pid: u32) -> bool {
-    judge(Path::new(&format!("/proc/{pid}"))).unwrap_or(false)
+use crate::{Hook, daemon};
+
+/// Whether `process` is a real shepherd, rather than a user's look-alike. Needs root.
+pub(super) fn is_shepherd(process: Process) -> bool {
+    daemon::is_genuine(process, "sge_shepherd")
 }
 
-fn judge(process: &Path) -> Option<bool> {
-    let executable = process.join("exe");
-    let target = fs::read_link(&executable).ok()?;
-    // The kernel adds the suffix when an upgrade replaces the file under a running job.
-    let named = matches!(
-        target.file_name()?.to_str()?,
-        "sge_shepherd" | "sge_shepherd (deleted)"
-    );
-    Some(
-        named
-            && fs::metadata(&executable).ok()?.mode() & nix::libc::S_ISUID == 0
-            && (fs::read(process.join("status"))
-                .ok()?
-                .split(|&byte| byte == b'\n'))
-            .any(|line| line.starts_with(b"Uid:\t0\t")),
-    )
+/// The shepherd that runs this hook, directly or through a script of the site's.
+pub(super) fn of_hook() -> gpu_core::Result<Process> {
+    let parent = Hook::parent()?;
+    let mut above = parent.lineage().map(|ancestor| ancestor.process);
+    Ok(above
+        .find(|&process| is_shepherd(process))
+        .unwrap_or(parent))
 }
 
 /// The Grid Engine that started a shepherd. A shepherd has execd's environment, not the job's.
@@ -85,41 +75,16 @@ impl Installation {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::os::unix::fs::symlink;
 
     use super::*;
 
-    /// A directory shaped like /proc/PID.
-    fn process(executable: &str, mode: u32, uids: &str) -> tempfile::TempDir {
-        let directory = tempfile::tempdir().unwrap();
-        let file = directory.path().join(executable);
-        fs::write(&file, "").unwrap();
-        fs::set_permissions(&file, fs::Permissions::from_mode(mode)).unwrap();
-        symlink(&file, directory.path().join("exe")).unwrap();
-        let status = format!("Name:\tsge_shepherd\nUid:\t{uids}\n");
-        fs::write(directory.path().join("status"), status).unwrap();
-        directory
-    }
-
-    #[test]
-    fn a_shepherd_is_known_by_its_real_uid_and_executable() {
-        for (executable, mode, uids, genuine) in [
-            ("sge_shepherd", 0o755, "0\t64000\t64000\t64000", true),
-            ("sge_shepherd (deleted)", 0o755, "0\t0\t0\t0", true),
-            ("sge_shepherd", 0o755, "1000\t0\t0\t0", false),
-            ("sge_shepherd", 0o4755, "0\t0\t0\t0", false),
-            ("sudo", 0o755, "0\t0\t0\t0", false),
-        ] {
-            let verdict = judge(process(executable, mode, uids).path());
-            assert_eq!(verdict, Some(genuine), "{executable} {mode:o} {uids}");
-        }
-        assert!(!is_shepherd(std::process::id()));
-    }
-
     #[test]
     fn qstat_is_found_under_the_root_then_beside_the_shepherd() {
-        let process = process("sge_shepherd", 0o755, "0");
+        // Shaped like /proc/PID.
+        let process = tempfile::tempdir().unwrap();
         let root = process.path();
+        symlink(root.join("sge_shepherd"), root.join("exe")).unwrap();
         let environ = format!(
             "SGE_ROOTS=x\0SGE_ROOT={}\0SGE_ARCH=lx\0HOME=/\0",
             root.display()

@@ -46,11 +46,19 @@ fn command(program: Program, words: &[OsString]) -> Result<Command> {
     };
     let mut shell = shell(&path, is("SGE_STARTER_USE_LOGIN_SHELL", "true"));
     let mode = |mode| is("SGE_STARTER_SHELL_START_MODE", mode);
+    // In this mode the words are those of a shell that reads its input: `-s`, then the arguments.
+    let from_stdin = mode("script_from_stdin");
+    let mut words = words.to_vec();
     match program {
-        Program::Binary => return directly(words),
-        Program::Script if mode("unix_behavior") => return directly(words),
-        Program::Script => shell.args(words),
-        Program::CommandLine => shell.arg("-c").arg(words.join(OsStr::new(" "))),
+        Program::Binary if !from_stdin => return directly(&words),
+        Program::Script if mode("unix_behavior") => return directly(&words),
+        Program::Binary | Program::Script => shell.args(words),
+        Program::CommandLine => {
+            if from_stdin {
+                words.splice(..words.len().min(1), env::var_os("JOB_SCRIPT"));
+            }
+            shell.arg("-c").arg(words.join(OsStr::new(" ")))
+        }
     };
     Ok(shell)
 }

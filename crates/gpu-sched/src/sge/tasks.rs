@@ -43,7 +43,7 @@ pub(crate) fn claim_for_job(
     multi_process: bool,
 ) -> Result<Option<Claim>> {
     let refuse = |why: &str| Err(Kind::NotPermitted.because(why));
-    if !is_shepherd(shepherd.pid) {
+    if !is_shepherd(shepherd) {
         return refuse("the caller is in no Grid Engine job");
     }
     let spool = Spool::of_shepherd(shepherd).map_err(unreadable)?;
