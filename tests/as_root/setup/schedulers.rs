@@ -139,6 +139,15 @@ fn a_moms_directory_gets_its_links_and_lines_and_keeps_the_sites_own() {
     gpulatch(&machine, "setup torque")
         .exits(78)
         .stderr_has("set PBS_HOME");
+    let awkward =
+        "$job_starter /opt/starter\n$job_starter_run_privileged\tTrue\r\n$prologalarm 20\n";
+    machine.write(&format!("{MOM_PRIV}/config"), awkward, 0o644);
+    gpulatch(&machine, "setup torque")
+        .exits(78)
+        .stdout_has("end with: exec /usr/libexec/gpulatch/start")
+        .stdout_has("refuses every job")
+        .stdout_has("raise it to 75");
+
     machine.write(&format!("{MOM_PRIV}/config"), "$pbsserver head\n", 0o644);
     machine.write(
         &format!("{MOM_PRIV}/epilogue"),

@@ -38,13 +38,23 @@ pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
     )?;
     let settings = read_config(&file)?;
     let present = |key| value_of(&settings, key);
-    let starter = |theirs: &str, ours: &str| format!("exec {ours} {theirs} \"$@\"");
-    plan.want_hook_line(
-        host,
-        (&file, "$job_starter ", present("$job_starter")),
-        "start",
-        starter,
-    )?;
+    match present("$job_starter") {
+        // A starter ends by becoming the job, so no script can run two of them in turn.
+        Some(theirs) if !host::runs(theirs, "gpulatch") => plan.stop(Problem::new(
+            format!("$job_starter runs the site's own {theirs}"),
+            format!(
+                "make that script end with: exec {} \"$@\"",
+                host.link("start")
+            ),
+        )),
+        starter => plan.want_hook_line(
+            host,
+            (&file, "$job_starter ", starter),
+            "start",
+            theirs_then_ours,
+        )?,
+    }
+    check_settings(plan, host, &settings);
     // Only the start of the output counts.
     let check = |theirs: &str, ours: &str| format!("{ours} | grep ^ERROR || exec {theirs}");
     let setting = (&*file, "$node_check_script ", present("$node_check_script"));
@@ -60,6 +70,25 @@ pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
     Ok(())
 }
 
+fn check_settings(plan: &mut Plan, host: &Host, settings: &[HookSetting]) {
+    let is_on = |value: &str| ["true", "yes", "on", "1"].contains(&&*value.to_lowercase());
+    if value_of(settings, "$job_starter_run_privileged").is_some_and(is_on) {
+        plan.stop(Problem::new(
+            "with $job_starter_run_privileged, gpulatch's starter refuses every job",
+            "take that line out of the mom's config",
+        ));
+    }
+    // The mom's alarm goes off 10 s early.
+    let needed = (host.config.shortage_wait + host.config.nvml_timeout).as_secs() + 15;
+    let alarm = value_of(settings, "$prologalarm").and_then(|alarm| alarm.parse::<u64>().ok());
+    if alarm.is_some_and(|alarm| alarm < needed) {
+        plan.warnings.push(Problem::new(
+            "$prologalarm can kill the prologue while it waits for GPUs",
+            format!("raise it to {needed}, or lower shortage_wait"),
+        ));
+    }
+}
+
 fn add_hook(plan: &mut Plan, host: &Host, path: PathBuf, name: &str, program: &str) -> Result<()> {
     plan.need_program(host, program);
     let (shown, ours) = (path.display().to_string(), host.program(program));
@@ -72,7 +101,7 @@ fn add_hook(plan: &mut Plan, host: &Host, path: PathBuf, name: &str, program: &s
             format!("/etc/gpulatch/site-{name}"),
             format!("/etc/gpulatch/{name}"),
         );
-        let script = theirs_then_ours(&moved, &format!("-a {name} {ours}"));
+        let script = theirs_then_ours(&moved, &format!("{ours} torque"));
         let then = format!("mv {shown} {moved}\nln -s {wrapper} {shown}");
         plan.stop(Problem::taken("pbs_mom", &shown, &wrapper, &script, &then));
     }
