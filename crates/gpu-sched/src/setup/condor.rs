@@ -33,7 +33,8 @@ pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
     }
 
     let mut text = host.relocate(SENSOR);
-    if let Some(theirs) = get(INVENTORY) {
+    // HTCondor's stock tool is no hook of the site's own.
+    if let Some(theirs) = get(INVENTORY).filter(|line| !line.contains("condor_gpu_discovery")) {
         plan.notes.push(format!(
             "{INVENTORY} stays the site's own {theirs}, which must name GPUs by their UUIDs"
         ));

@@ -1,7 +1,11 @@
 //! Makes changes and undoes them. Each is written down before it is made, so after a failure or a
 //! kill at any point, both running setup again and `--undo` work.
 
-use super::{Change, place::Place};
+use super::{
+    Change,
+    place::Place,
+    qconf::{self, Setting},
+};
 use crate::Scheduler;
 use gpu_core::{Node, Result};
 
@@ -47,11 +51,10 @@ impl Scheduler {
     }
 }
 
-/// Complexes belong to the whole cell.
 fn other_user(place: &Place, node: &Node) -> Result<Option<String>> {
     match place {
-        Place::Sge(super::qconf::Setting::Complex { .. }) => {
-            super::qconf::host_with_capacity(&node.config.sge.resource)
+        Place::Sge(Setting::Complex { name }) => {
+            qconf::host_that_needs(name, &node.config.sge.resource)
         }
         _ => Ok(None),
     }

@@ -143,7 +143,11 @@ impl Setting {
                 match (configuration.0.is_empty(), has_configuration(host)?) {
                     (true, _) => qconf(&["-dconf", host]),
                     (false, true) => configuration.load("-Mconf", host),
-                    (false, false) => configuration.load("-Aconf", host),
+                    // A running execd watches only the configurations that it has. Saving the global
+                    // one, unchanged, makes it fetch them all again.
+                    (false, false) => configuration
+                        .load("-Aconf", host)
+                        .and_then(|_| Object::show(&["-sconf"])?.load("-Mconf", "global")),
                 }
             }
         }
@@ -183,15 +187,17 @@ pub(super) fn queues_on(host: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-/// A host that has a capacity for the resource. That of this one has been undone by now.
-pub(super) fn host_with_capacity(resource: &str) -> Result<Option<String>> {
-    let table = client("qhost", &["-F", resource])?;
+/// A host that still needs a complex, which belongs to the whole cell.
+pub(super) fn host_that_needs(complex: &str, resource: &str) -> Result<Option<String>> {
+    let (own, table) = (this_host()?, client("qhost", &["-F", resource])?);
     let mut host = "";
     for line in table.lines() {
         if !line.starts_with(' ') {
             host = line.split(' ').next().unwrap_or_default();
-        } else if line.contains(&format!(":{resource}=")) {
-            // The value shown may be no more than a load value.
+        } else if line.contains(&format!(":{resource}="))
+            && (complex == resource || own.split('.').next() != host.split('.').next())
+        {
+            // What qhost shows may be no more than a load value.
             let capacity = Setting::Capacity {
                 host: host.into(),
                 resource: resource.into(),
