@@ -2,6 +2,7 @@
 
 use super::Config;
 use crate::{Failure, Kind, Result, audit, store, trust};
+use serde::Deserialize;
 use std::{fs::File, io::Read, os::unix::fs::OpenOptionsExt, path::Path};
 
 pub const SYSTEM_CONFIG: &str = "/etc/gpulatch/config.toml";
@@ -72,25 +73,22 @@ fn read(path: &Path) -> Result<String> {
 }
 
 fn parse(text: &str, path: &Path) -> Result<Config> {
-    toml::from_str(text).map_err(|error| {
+    let mistake = |error: toml::de::Error, remedy: &str| {
         let offset = error.span().map_or(0, |span| span.start);
         let number = text
             .bytes()
             .take(offset)
             .filter(|&byte| byte == b'\n')
             .count();
-        let line: String = text
-            .lines()
-            .nth(number)
-            .unwrap_or("")
-            .trim()
-            .chars()
-            .take(60)
-            .collect();
-        let (path, cause) = (path.display(), error.message());
+        let line = text.lines().nth(number).unwrap_or("").trim();
         Kind::BadSetup.because(format!(
-            "{path}, line {} ({line}): {cause}; the file must be TOML, saved as UTF-8",
-            number + 1
+            "{}, line {} ({line:.60}): {}{remedy}",
+            path.display(),
+            number + 1,
+            error.message()
         ))
-    })
+    };
+    let document = toml::Deserializer::parse(text)
+        .map_err(|error| mistake(error, "; the file must be TOML, saved as UTF-8"))?;
+    Config::deserialize(document).map_err(|error| mistake(error, ""))
 }
