@@ -58,7 +58,7 @@ fn neither_a_run_by_hand_nor_a_failed_write_uses_up_the_news() {
 }
 
 #[test]
-fn runs_that_overlap_leave_at_once_and_start_no_probe() {
+fn runs_that_overlap_a_stuck_one_give_up_and_start_no_probe() {
     let node = Node::new(1);
     node.configure("nvml_timeout = '10m'");
     node.edit(|node| node.fault = vec![Effect::Hang.on("nvmlInit")]);
@@ -70,6 +70,7 @@ fn runs_that_overlap_leave_at_once_and_start_no_probe() {
     assert_eq!(node.hangs(), 1);
 
     node.edit(|node| node.fault.clear());
+    let next = node.command("gpu-health").start();
     first.finish().succeeds();
-    health(&node, "").succeeds();
+    next.finish().succeeds();
 }

@@ -27,7 +27,7 @@ fn it_ends_with_its_input_and_says_nothing_unasked() {
 
 #[test]
 fn reports_share_one_worker_and_ask_for_nothing_slow_or_known() {
-    let node = Node::new(2);
+    let node = Node::from_toml("[[gpu]]\n[[gpu]]\nrecovery_action = 1");
     let mut sensor = Sensor::start(&node);
     sensor.report();
     let (worker, starts) = (node.nvml_clients(), node.calls("nvmlInit"));

@@ -16,6 +16,9 @@ use crate::{
 use baseline::Baseline;
 use std::{collections::BTreeMap, time::Duration};
 
+/// Cron starts a mailing and a metrics run in the same second, and each should get its turn.
+const TURN: Duration = Duration::from_secs(3);
+
 pub struct Checkup {
     pub snapshot: Snapshot,
     /// Gravest first.
@@ -61,7 +64,7 @@ impl Node {
     /// Held for the length of a check. `None` where nothing is stored, so nothing can be locked.
     pub fn exclude_other_checks(&self) -> Result<Option<Lock>> {
         let busy = || Kind::NotNow.because("another gpu-health is still running");
-        let lock = || self.ledger.lock("health", Duration::ZERO)?.ok_or_else(busy);
+        let lock = || self.ledger.lock("health", TURN)?.ok_or_else(busy);
         self.writable.then(lock).transpose()
     }
 

@@ -1,7 +1,7 @@
 //! The sensor's view of the node, and its hold on the driver.
 
 use crate::desk;
-use gpu_core::{Config, Detail, Failure, GpuUuid, Node, Result, Snapshot, Worker};
+use gpu_core::{Config, Detail, Failure, Gpu, GpuUuid, Node, Result, Snapshot, Worker};
 use std::time::Instant;
 
 pub struct Site {
@@ -48,7 +48,8 @@ pub fn open_node(config: Config) -> Result<Node> {
 pub struct Probe<'s> {
     site: &'s Site,
     worker: Worker<'s, Snapshot>,
-    pub holds_driver: bool,
+    /// The GPUs that the worker keeps open between reports.
+    held: Vec<GpuUuid>,
 }
 
 impl<'s> Probe<'s> {
@@ -56,7 +57,7 @@ impl<'s> Probe<'s> {
         Self {
             site,
             worker: site.node.surveyor(Detail::Load),
-            holds_driver: false,
+            held: Vec::new(),
         }
     }
 
@@ -68,21 +69,31 @@ impl<'s> Probe<'s> {
             Err(failure) if !self.site.configured => (Snapshot::default(), Some(failure)),
             Err(failure) => (node.known_without_driver(&failure), Some(failure)),
         };
-        // An open NVML blocks the reset of a card, and does not notice one that comes back.
-        self.holds_driver =
-            failure.is_none() && snapshot.gpus.iter().all(|gpu| gpu.is_in_service());
-        if !self.holds_driver {
-            self.worker.let_go();
+        // An open NVML blocks the reset of a drained card, and does not notice a lost one's return.
+        let may_stay_open = |gpu: &Gpu| gpu.drain.is_none() && !gpu.is_unread();
+        if failure.is_none() && snapshot.gpus.iter().all(may_stay_open) {
+            let uuids = snapshot.gpus.iter().map(|gpu| gpu.identity.uuid.clone());
+            self.held = uuids.collect();
+        } else {
+            self.let_go();
         }
         (snapshot, failure)
     }
 
+    pub fn holds_cards(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// For the time between reports, so that a reset need not wait for the next one.
     pub fn let_go_if_drained(&mut self) {
-        if !self.drained().is_empty() {
-            self.worker.let_go();
-            self.holds_driver = false;
+        if self.drained().iter().any(|gpu| self.held.contains(gpu)) {
+            self.let_go();
         }
+    }
+
+    fn let_go(&mut self) {
+        self.worker.let_go();
+        self.held.clear();
     }
 
     fn survey(&mut self) -> Result<Snapshot> {
@@ -95,10 +106,10 @@ impl<'s> Probe<'s> {
             return Ok(node.known_without_driver("not read while every card is drained"));
         }
         // The rest is for ending a stuck worker and for printing.
-        let (began, limit) = (Instant::now(), node.config.nvml_timeout.mul_f32(0.9));
+        let (began, limit) = (Instant::now(), node.config.nvml_timeout * 9 / 10);
         self.worker.ask(limit).or_else(|failure| {
             // A driver that was restarted or replaced fails old clients only.
-            if self.holds_driver && began.elapsed() < limit / 2 {
+            if self.holds_cards() && began.elapsed() < limit / 2 {
                 self.worker.ask(limit.saturating_sub(began.elapsed()))
             } else {
                 Err(failure)

@@ -60,7 +60,7 @@ impl Sensor<'_> {
     /// False if none will come.
     fn await_request(&mut self, mut probe: Option<&mut Probe>) -> bool {
         while self.requests.unanswered == 0 && !self.requests.ended {
-            let Some(probe) = probe.as_mut().filter(|probe| probe.holds_driver) else {
+            let Some(probe) = probe.as_mut().filter(|probe| probe.holds_cards()) else {
                 self.requests.listen(PollTimeout::NONE);
                 continue;
             };

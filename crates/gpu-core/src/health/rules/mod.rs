@@ -66,7 +66,7 @@ fn withholding(gpu: &Gpu) -> Vec<Finding> {
         .map_or(identity.uuid.to_string(), |index| index.to_string());
     let mut findings = Vec::new();
     if let Some(trouble) = gpu.trouble.as_ref().filter(|_| is_card || !gpu.is_unread()) {
-        let reset = "; see the kernel log, and reset the card or reboot the node";
+        let reset = "; see the kernel log, and drain and reset the card or reboot the node";
         let forget = format!(
             "; reboot the node, or run gpulatch forget {} if the card was removed for good",
             identity.uuid
@@ -90,8 +90,8 @@ fn withholding(gpu: &Gpu) -> Vec<Finding> {
     if let Some(xid) = gpu.xid.as_ref().filter(|_| is_card) {
         let (code, meaning) = (xid.code, xid.hardware_fault().unwrap_or("a fault"));
         let text = format!(
-            "Xid {code}, {meaning}, in the kernel log ({}); reboot the node, or reset the card and \
-             run gpulatch resume {name}",
+            "Xid {code}, {meaning}, in the kernel log ({}); reboot the node, or drain and reset \
+             the card and run gpulatch resume {name}",
             xid.text
         );
         findings.push(Code::Xid.on(identity, text).with_gist(code));
