@@ -77,8 +77,8 @@ impl Scheduler {
     /// For `gpulatch start`: the job that `words` name, with its claim's variables set.
     pub fn start(config: Result<Config>, words: &[OsString]) -> Result<Command> {
         match Self::above(Process::current()?) {
-            Some((Self::Sge, shepherd)) => sge::start(config, shepherd, words),
             Some((Self::Torque, mom)) => torque::start(config, mom, words),
+            _ if sge::is_starting() => sge::start(config, words),
             _ => Err(Kind::BadUsage.because(
                 "only Grid Engine, as starter_method, and TORQUE, as $job_starter, run this",
             )),

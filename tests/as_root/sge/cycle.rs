@@ -171,10 +171,11 @@ fn the_master_is_asked_only_if_execds_job_file_is_not_understood() {
 }
 
 #[test]
-fn a_sites_own_script_can_call_the_hooks() {
+fn a_sites_own_script_can_call_the_hooks_and_a_second_epilog_is_silent() {
     let cell = Cell::with_cards(2);
-    for hook in ["prolog", "epilog"] {
-        let script = format!("#!/bin/sh\n/usr/bin/gpu-{hook} \"$@\" || exit\necho {hook}\n");
+    for (hook, times) in [("prolog", 1), ("epilog", 2)] {
+        let calls = format!("/usr/bin/gpu-{hook} \"$@\" 2>&1 || exit\n").repeat(times);
+        let script = format!("#!/bin/sh\n{calls}echo {hook}\n");
         let path = format!("/usr/local/sbin/{hook}");
         cell.machine.write(&path, &script, 0o755);
         cell.set_queue(hook, &format!("root@{path} {ARGUMENTS}"));

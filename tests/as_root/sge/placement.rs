@@ -27,7 +27,8 @@ fn a_set_stays_on_one_switch_or_one_socket() {
 #[test]
 fn memory_and_model_pick_among_mixed_cards() {
     let cell = cell_on("mixed-models");
-    cell.set_capacity("node1", "gpu_mem=80G,gpu_model=A100_T4_H100_L40S");
+    // A job stays pending until the sensor has reported what the host has.
+    cell.set_global("load_sensor", "/usr/bin/gpu-sensor");
     for (request, gpus) in [
         ("gpu=1", "1"),
         ("gpu=1,gpu_mem=40G", "0"),

@@ -80,6 +80,20 @@ fn a_job_that_is_deleted_or_outlives_execd_gives_its_gpus_back() {
 }
 
 #[test]
+fn a_rescheduled_job_claims_afresh_under_the_same_id() {
+    let cell = Cell::with_cards(2);
+    let held = cell.hold("-r y -l gpu=2", "echo $GPULATCH_CLAIM");
+    cell.machine
+        .sh("root", &format!("qmod -rj {}", held.job))
+        .succeeds();
+    assert_eq!(cell.wait_for_reports(held.job, 2), ["0,1", "0,1"]);
+    let output = cell.finish(held).stdout;
+    let lines: Vec<_> = output.lines().collect();
+    assert_ne!(lines[0], lines[2]);
+    cell.assert_nothing_is_left();
+}
+
+#[test]
 fn the_epilog_ends_what_its_job_left_on_a_gpu_and_nothing_else() {
     let cell = Cell::with_cards(2);
     cell.set_global("execd_params", "ENABLE_ADDGRP_KILL=false");

@@ -2,10 +2,10 @@
 
 use super::cell::Cell;
 
-/// Shows which shell runs it, whether that is a login shell, its words, its GPUs and its input.
+/// Shows which shell runs it, whether that is a login shell, its GPUs and its words.
 const PROBE: &str = r#"#!/bin/dash
 echo "$(readlink /proc/$$/exe) login=$FROM_PROFILE gpus=$CUDA_VISIBLE_DEVICES"
-printf '[%s]' "$@"; echo
+printf '[%s]' "$@"; echo; env | grep SGE_STARTER
 exit 3
 "#;
 

@@ -40,10 +40,10 @@ impl Cluster {
         fs::write(self.slave.home("alice").join(format!("go.{name}")), "").unwrap();
     }
 
-    /// Any command that may write reconciles.
+    /// As cron does.
     fn reconcile(&self) {
         self.slave
-            .sh("root", "gpu-claim -n 5 || [ $? = 65 ]")
+            .sh("root", "gpu-health --repair || [ $? = 1 ]")
             .succeeds();
     }
 }
@@ -85,6 +85,11 @@ fn a_task_gets_no_gpu_that_was_not_booked_on_its_host() {
     let Cluster { cell, slave, cards } = Cluster::start();
     // Without the rule, any call of the helper would fail the task.
     slave.allow_manual_claims(&[]);
+    // Some sites hide other users' processes, and so the shepherd, from a job.
+    for host in [&cell.machine, &slave] {
+        host.sh("root", "mount -o remount,hidepid=2 /proc")
+            .succeeds();
+    }
     cell.add_complex("gpu gpu INT <= YES JOB 0 0");
     let script = format!("for host in node1 node2; do qrsh -inherit -V $host '{REPORT}'; done");
     let per_job = cell.qsub("alice", &format!("{SPREAD} -l gpu=1"), &script);

@@ -14,5 +14,5 @@ mod starter;
 mod tasks;
 
 pub(crate) use hooks::{EXIT_CODES, epilog, prolog};
-pub(crate) use starter::start;
+pub(crate) use starter::{is_starting, start};
 pub(crate) use tasks::claim_for_job;

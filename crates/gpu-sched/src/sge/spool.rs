@@ -58,9 +58,9 @@ impl Spool {
         Self::open(&link, &path, shepherd)
     }
 
-    /// For the job's owner, who cannot see where the shepherd is.
-    pub fn at(path: &Path, shepherd: Process) -> Result<Self> {
-        Self::open(path, path, shepherd)
+    /// For the job's owner, who cannot look into the shepherd. The calling process stands in for it.
+    pub fn at(path: &Path) -> Result<Self> {
+        Self::open(path, path, Process::current()?)
     }
 
     /// `path` is where `link` leads.
@@ -135,10 +135,10 @@ impl Spool {
         }
     }
 
-    /// For a task: the shepherd of the job itself, if that runs on this host.
-    pub fn master_shepherd(&self) -> Option<Process> {
+    /// For a task: the pid of the job's own shepherd, if that runs on this host.
+    pub fn master_shepherd(&self) -> Option<u32> {
         let pid = String::from_utf8(self.directory.read("../pid", 64).ok()?).ok()?;
-        Process::with_pid(pid.trim().parse().ok()?)
+        pid.trim().parse().ok()
     }
 
     /// Checks a hook's `$job_id $ja_task_id $job_owner`. A job that is not an array has task 0.

@@ -32,7 +32,7 @@ impl Node {
     }
 
     fn spool(&self) -> Result<Spool> {
-        Spool::at(&self.job, Process::current()?)
+        Spool::at(&self.job)
     }
 }
 

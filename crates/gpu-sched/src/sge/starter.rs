@@ -7,7 +7,7 @@ use super::{
     tasks,
 };
 use crate::hook;
-use gpu_core::{Config, Kind, Process, Result};
+use gpu_core::{Config, Kind, Result};
 use nix::unistd::{User, getuid};
 use std::{
     env,
@@ -17,14 +17,24 @@ use std::{
     process::Command,
 };
 
-pub(crate) fn start(
-    config: Result<Config>,
-    shepherd: Process,
-    words: &[OsString],
-) -> Result<Command> {
+const SHELL: &str = "SGE_STARTER_SHELL_PATH";
+const MODE: &str = "SGE_STARTER_SHELL_START_MODE";
+const IS_LOGIN: &str = "SGE_STARTER_USE_LOGIN_SHELL";
+
+/// Whether Grid Engine runs this process as a starter. /proc may hide the shepherd from its job.
+pub(crate) fn is_starting() -> bool {
+    env::var_os(MODE).is_some()
+}
+
+pub(crate) fn start(config: Result<Config>, words: &[OsString]) -> Result<Command> {
     let directory = env::var_os("SGE_JOB_SPOOL_DIR").ok_or_else(misplaced)?;
-    let spool = Spool::at(directory.as_ref(), shepherd).map_err(unreadable)?;
+    let spool = Spool::at(directory.as_ref()).map_err(unreadable)?;
     let mut command = command(spool.program, words)?;
+    // Grid Engine sets some of them only when true, so a job submitted with -V must not inherit any.
+    command
+        .env_remove(SHELL)
+        .env_remove(MODE)
+        .env_remove(IS_LOGIN);
     // Any other job has had its prolog.
     if spool.is_pe_task {
         let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
@@ -38,14 +48,14 @@ pub(crate) fn start(
 
 fn command(program: Program, words: &[OsString]) -> Result<Command> {
     let is = |name, value| env::var_os(name).is_some_and(|set| set.eq_ignore_ascii_case(value));
-    let path = env::var_os("SGE_STARTER_SHELL_PATH").ok_or_else(misplaced)?;
+    let path = env::var_os(SHELL).ok_or_else(misplaced)?;
     // qrsh names no shell, as it always uses the owner's.
     let path = match path.is_empty() {
         true => own_shell(),
         false => path.into(),
     };
-    let mut shell = shell(&path, is("SGE_STARTER_USE_LOGIN_SHELL", "true"));
-    let mode = |mode| is("SGE_STARTER_SHELL_START_MODE", mode);
+    let mut shell = shell(&path, is(IS_LOGIN, "true"));
+    let mode = |mode| is(MODE, mode);
     // In this mode the words are those of a shell that reads its input: `-s`, then the arguments.
     let from_stdin = mode("script_from_stdin");
     let mut words = words.to_vec();

@@ -14,7 +14,7 @@ use crate::{
     helper::{Call, Caller},
     hook,
 };
-use gpu_core::{Claim, Config, Kind, Node, Process, Result};
+use gpu_core::{Claim, Config, Holder, Kind, Node, Process, Result};
 
 /// Runs as the job's owner, and calls the helper only if the task has GPUs that nobody has claimed.
 pub(super) fn claim_of_task(spool: &Spool, config: &Result<Config>) -> Result<Option<Claim>> {
@@ -24,7 +24,10 @@ pub(super) fn claim_of_task(spool: &Spool, config: &Result<Config>) -> Result<Op
         let claims = Node::read_only(config.clone())
             .ledger
             .of_job(Scheduler::Sge.name(), &spool.job_name())?;
-        return Ok(claims.into_iter().find(|claim| claim.is_held_by(master)));
+        let is_master = |holder: &Holder| holder.process.pid == master;
+        return Ok(claims
+            .into_iter()
+            .find(|claim| claim.holders.iter().any(is_master)));
     }
     // Root may be able to read a request that the user cannot.
     if let Ok(None) = request::wanted(spool, config) {
