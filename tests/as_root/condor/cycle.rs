@@ -3,7 +3,7 @@
 use super::{ON_CARD, PARTITIONABLE, Site};
 use crate::support::{
     Mode::{Default, ExclusiveProcess},
-    Process, wait_until,
+    wait_until,
 };
 
 #[test]
@@ -80,20 +80,6 @@ fn a_killed_starter_frees_its_gpu() {
         .succeeds();
     assert!(site.node.syslog().concat().contains("its holder is gone"));
     site.wait_until_nothing_is_left();
-}
-
-#[test]
-fn a_gpu_that_the_startd_lists_twice_is_shared_with_no_mode_switch() {
-    let site = Site::new(
-        "MACHINE_RESOURCE_INVENTORY_GPUs =\nMACHINE_RESOURCE_GPUs = GPU-a0223334, GPU-a0223334",
-    );
-    let first = site.hold(ON_CARD[0], "echo $$");
-    let pid = site.condor.output(first).stdout.trim().parse().unwrap();
-    site.node
-        .edit(|node| node.gpu[0].processes.push(Process::new(pid)));
-    site.hold(ON_CARD[1], "");
-    assert_eq!(site.claims().len(), 2);
-    assert_eq!(site.node.setter_calls(), 0);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_job_waits_in_the_queue_while_the_node_is_broken() {
         "nvml_timeout = '2s'\nnvml_library = {:?}",
         site.node.library()
     ));
-    site.wait_for_requeue(job, "HANGTEXT");
+    site.wait_for_requeue(job, "driver is hung");
 
     site.node.edit(|node| node.fault.clear());
     configure("nvml_timeout = '30s'");
@@ -60,15 +60,24 @@ fn a_job_waits_in_the_queue_while_the_node_is_broken() {
 }
 
 #[test]
-fn a_hook_that_is_terminated_requeues_the_job() {
+fn a_hook_that_crashes_requeues_the_job_and_a_removed_job_stops_waiting() {
     let site = Site::new("");
     site.machine
         .install_config(site.node.configure("shortage_wait = '100s'"));
     site.machine.sh("bob", "gpu-claim --gpu 0").succeeds();
     let job = site.submit_logged(ON_CARD[0]);
-    let kill = "until sudo=$(pgrep -x sudo); do sleep 0.1; done; kill $(ps -o ppid= -p $sudo)";
-    site.machine.sh("root", kill).succeeds();
-    site.wait_for_requeue(job, "");
+    let wait_for_helper = "until helper=$(pgrep -ox helper); do sleep 0.1; done";
+    let crash = format!("{wait_for_helper}; kill -ABRT $(pgrep -x condor-prepare-)");
+    site.machine.sh("root", &crash).succeeds();
+    site.wait_for_requeue(job, "<no message>");
+
+    let remove = format!(
+        "{wait_for_helper}; condor_rm {job}
+         timeout 60 sh -c 'while pgrep -x helper; do sleep 0.1; done'"
+    );
+    site.machine.sh("root", &remove).succeeds();
+    site.machine.sh("bob", "gpu-release --all").succeeds();
+    site.wait_until_nothing_is_left();
 }
 
 #[test]

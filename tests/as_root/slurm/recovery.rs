@@ -84,3 +84,19 @@ fn a_controller_that_does_not_answer_ends_no_claim() {
     }
     site.assert_nothing_is_left();
 }
+
+#[test]
+fn a_requeued_job_gives_up_what_its_last_run_held() {
+    let site = Site::new(2);
+    let prolog = |gpus| {
+        let job = "SLURM_JOB_ID=7 SLURM_JOB_UID=64001 SLURMD_NODENAME=node1";
+        let conf = "SLURM_CONF=/etc/slurm/slurm.conf";
+        let line = format!("{job} {conf} SLURM_JOB_GPUS={gpus} gpu-prolog slurm");
+        site.machine.sh("root", &line).succeeds()
+    };
+    prolog("0").prints_nothing();
+    prolog("1").prints_nothing();
+    assert_eq!(site.node.modes(), [Default, ExclusiveProcess]);
+    prolog("../x").stderr_has("not a list of numbers");
+    assert!(site.claims().is_empty());
+}

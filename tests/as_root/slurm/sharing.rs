@@ -91,7 +91,7 @@ fn mps_jobs_share_a_card_with_no_mode_switch() {
     let site = Site::with(Node::new(1), "gpu:1,mps:100", &[("gres.conf", gres_conf)]);
     site.hold("alice", "--gres=mps:50", "");
     let second = site.hold("alice", "--gres=mps:50", "echo $CUDA_VISIBLE_DEVICES");
-    assert_eq!(site.slurm.output(second).stdout, "0\n");
+    assert_eq!(site.slurm.output(second).stdout.trim(), site.node.uuid(0));
     assert_eq!(site.claims().len(), 2);
     assert_eq!(site.node.setter_calls(), 0);
 }

@@ -46,7 +46,7 @@ fn release_ended(node: &Node) -> Result<()> {
     // All is read before the question: a job that starts after the answer is not in it.
     let mut silent = Vec::new();
     for job in jobs {
-        if let Some(note) = notes.read::<Note>(&job)? {
+        if let Ok(Some(note)) = notes.read::<Note>(&job) {
             let claims = node.ledger.of_job(Scheduler::Slurm.name(), &job)?;
             silent.push((job, note, claims));
         }

@@ -4,18 +4,20 @@
 use super::{
     job_id, list,
     note::{self, Grant, Note, Outcome},
+    required,
 };
 use crate::{Hook, hook};
 use gpu_core::{Claim, Config, GpuUuid, Kind, Mode, NO_GPUS, Node, Result, Unrequested, printable};
 use std::{fmt::Display, io::Write};
+
+const MPS_SHARE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 
 pub(super) fn prolog(hook: &Hook) -> Result<()> {
     set_up(hook).inspect_err(tell_user)
 }
 
 fn set_up(hook: &Hook) -> Result<()> {
-    // Slurm sets or unsets this for every task. SLURM_JOB_GPUS may be left from another job.
-    let has_gpus = (hook.variable("SLURM_GPUS_ON_NODE")).is_some_and(|count| count != "0");
+    let has_gpus = step_gpu_count(hook) > 0;
     let node = match hook.config.clone() {
         Ok(config) => Node::read_only(config),
         Err(broken) if has_gpus => return Err(broken),
@@ -24,7 +26,7 @@ fn set_up(hook: &Hook) -> Result<()> {
     let refuse = |why: &str| Err(Kind::NotNow.because(why));
     match note::shelf(&node).read::<Note>(&job_id(hook)?) {
         Ok(Some(note)) => match note.outcome {
-            Outcome::Granted(grant) => show(hook, &node, &grant, has_gpus),
+            Outcome::Granted(grant) => show(hook, &node, &grant),
             Outcome::OtherMake => Ok(()),
             Outcome::Refused(why) => refuse(&why),
             Outcome::Unfinished => refuse("the Prolog was killed before it had this job's GPUs"),
@@ -38,8 +40,8 @@ fn set_up(hook: &Hook) -> Result<()> {
     }
 }
 
-fn show(hook: &Hook, node: &Node, grant: &Grant, has_gpus: bool) -> Result<()> {
-    let Some(claim) = node.ledger.record(&grant.claim)? else {
+fn show(hook: &Hook, node: &Node, grant: &Grant) -> Result<()> {
+    let Some(mut claim) = node.ledger.record(&grant.claim)? else {
         return Err(Kind::NotNow.because("this job's claim on its GPUs has been released"));
     };
     let is_first_task = hook.variable("SLURM_LOCALID").is_none_or(|id| id == "0");
@@ -52,34 +54,47 @@ fn show(hook: &Hook, node: &Node, grant: &Grant, has_gpus: bool) -> Result<()> {
             &"the GPUs are exclusive: under Slurm, opt out with --comment=GPULATCH_MULTI_PROCESS=1",
         );
     }
-    let visible = list(hook, "CUDA_VISIBLE_DEVICES");
-    let own = match own_gpus(&visible, &list(hook, "SLURM_STEP_GPUS"), grant) {
-        Some(own) if !own.is_empty() => own,
+    // An MPS server has its own indices, so only a UUID names the card to its clients.
+    if claim.shared && claim.gpus.len() == 1 && hook.variable(MPS_SHARE).is_some() {
+        claim.by_uuid = true;
+        return export(claim.variables(|_| true));
+    }
+    match own_gpus(hook, grant) {
         // A step that asked for none of the job's GPUs.
-        Some(_) if !has_gpus => return hide(&node.config),
-        _ => return export([("GPULATCH_CLAIM", claim.id)]),
-    };
-    export(narrowed(claim, &own).variables(|_| true))
+        Some(own) if own.is_empty() => hide(&node.config),
+        Some(own) => export(narrowed(claim, &own).variables(|_| true)),
+        None => export([("GPULATCH_CLAIM", claim.id)]),
+    }
 }
 
-/// The GPUs that Slurm gave this task, which may be fewer than the job's.
+/// Slurm sets or unsets this for every task. `SLURM_JOB_GPUS` may be left from another job.
+fn step_gpu_count(hook: &Hook) -> usize {
+    required(hook, "SLURM_GPUS_ON_NODE").unwrap_or(0)
+}
+
+/// The GPUs that Slurm gave this task, which may be fewer than the job's. `None` if it is unclear.
 ///
 /// Slurm's `CUDA_VISIBLE_DEVICES` holds positions in its own list, which CUDA would take for its
-/// indices. Under a device cgroup it only counts from 0, and the step's list must name them.
-fn own_gpus<'a>(visible: &[String], step: &[String], grant: &'a Grant) -> Option<Vec<&'a GpuUuid>> {
+/// indices. Under a device cgroup it only counts from 0, and with `no_gpu_env` it is absent.
+fn own_gpus<'a>(hook: &Hook, grant: &'a Grant) -> Option<Vec<&'a GpuUuid>> {
     let named = |entry: &String| {
         let mut gpus = grant.gpus.iter();
         let found = gpus.find(|(at, uuid)| entry.parse() == Ok(*at) || entry == uuid.as_str());
         found.map(|(_, uuid)| uuid)
     };
-    if !grant.confined || visible.is_empty() {
-        visible.iter().map(named).collect()
-    } else if visible.len() == grant.gpus.len() {
-        Some(grant.gpus.iter().map(|(_, uuid)| uuid).collect())
-    } else if visible.len() == step.len() {
-        step.iter().map(named).collect()
-    } else {
-        None
+    let visible = list(hook, "CUDA_VISIBLE_DEVICES");
+    let count = match visible.len() {
+        0 => step_gpu_count(hook),
+        _ if !grant.confined => return visible.iter().map(named).collect(),
+        count => count,
+    };
+    // A batch script may have inherited this, but it has all of the job's GPUs.
+    let step = list(hook, "SLURM_STEP_GPUS");
+    match count {
+        0 => Some(Vec::new()),
+        _ if count == grant.gpus.len() => Some(grant.gpus.iter().map(|(_, uuid)| uuid).collect()),
+        _ if count >= step.len() && !step.is_empty() => step.iter().map(named).collect(),
+        _ => None,
     }
 }
 
