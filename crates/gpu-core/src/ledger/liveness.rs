@@ -78,11 +78,9 @@ impl Claim {
     }
 
     pub(crate) fn has_process_left(&self) -> bool {
-        let earliest = self
-            .holders
-            .iter()
-            .map(|holder| holder.process.started)
-            .fold(self.supervisor.started, u64::min);
+        // With no holder it can be of any age: a shell may claim, and then exec its work.
+        let starts = self.holders.iter().map(|holder| holder.process.started);
+        let earliest = starts.min().unwrap_or(0).min(self.supervisor.started);
         let is_member = |info: &ProcessInfo| {
             info.process.started >= earliest
                 && !OWN_COMMANDS.contains(&info.name.as_str())

@@ -3,7 +3,7 @@
 //! While a noted worker lives on, stuck past SIGKILL, nothing is sent after it. Once it is gone, a
 //! noted card is tried by a worker of its own, and is back in service as soon as that returns.
 
-use super::child::{self, Child, Orders};
+use super::child::{self, Child, Orders, Silence};
 use crate::{Detail, Kind, Node, Process, Result, audit, cards::Cards, node::boot_id, reconcile};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ struct Hang {
 }
 
 /// Ends a worker that gave no answer. Returns the card that it was on.
-pub(super) fn note(node: &Node, child: Child) -> Option<u32> {
+pub(super) fn note(node: &Node, child: Child, silence: Silence) -> Option<u32> {
     let (card, pid) = (child.whereabouts.card(), child.pid);
     drop(child);
     let worker = node
@@ -29,7 +29,8 @@ pub(super) fn note(node: &Node, child: Child) -> Option<u32> {
         .then(|| Process::with_pid(pid.as_raw() as u32))
         .flatten();
     let name = card.map_or(format!("worker-{pid}"), |index| format!("card-{index}"));
-    if node.writable && (card.is_some() || worker.is_some()) {
+    let card_is_at_fault = card.is_some() && silence != Silence::Interrupted;
+    if node.writable && (card_is_at_fault || worker.is_some()) {
         // Without the note, the next worker finds out for itself.
         let _ = node.state(SHELF).write(
             &name,
@@ -92,8 +93,8 @@ pub(super) fn cards_to_avoid(node: &Node, patience: Duration) -> Result<Vec<u32>
             }
             Ok(Ok(())) => {}
             Ok(Err(_)) => avoid.push(card),
-            Err(_) => {
-                note(node, trial);
+            Err(silence) => {
+                note(node, trial, silence);
                 avoid.push(card);
             }
         }

@@ -67,10 +67,12 @@ impl<'n, T: Serialize + DeserializeOwned> Worker<'n, T> {
                     self.child = answer.is_ok().then_some(child);
                     return answer;
                 }
-                Err(Silence::Interrupted) => return Err(Kind::NotNow.because("interrupted")),
                 Err(silence) => silence,
             };
-            match hangs::note(self.node, child) {
+            match hangs::note(self.node, child, silence) {
+                _ if silence == Silence::Interrupted => {
+                    return Err(Kind::NotNow.because("interrupted"));
+                }
                 Some(card) if Instant::now() < deadline && !avoid.contains(&card) => {
                     avoid.push(card)
                 }
