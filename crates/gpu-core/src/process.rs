@@ -1,6 +1,10 @@
 //! What /proc says about a process. Names and environments are read as bytes: users choose them.
 
-use nix::unistd::{Uid, User};
+use nix::{
+    errno::Errno,
+    sys::signal::kill,
+    unistd::{Pid, Uid, User},
+};
 use serde::{Deserialize, Serialize};
 use std::{fs, io, os::unix::fs::MetadataExt};
 
@@ -42,8 +46,17 @@ impl Process {
 
     /// When /proc cannot be read, for want of memory or descriptors, the process counts as alive.
     pub fn is_alive(self) -> bool {
-        ProcessInfo::read(self.pid)
-            .map_or(true, |info| info.is_some_and(|info| info.process == self))
+        match ProcessInfo::read(self.pid) {
+            Ok(Some(info)) => info.process == self,
+            Ok(None) => self.is_hidden(),
+            Err(_) => true,
+        }
+    }
+
+    /// Whether another user has a process with this pid, on a /proc that is mounted with `hidepid`.
+    fn is_hidden(self) -> bool {
+        kill(Pid::from_raw(self.pid as i32), None) == Err(Errno::EPERM)
+            && fs::read(format!("/proc/{}/stat", self.pid)).is_err()
     }
 
     pub fn credentials(self) -> Option<Credentials> {

@@ -82,9 +82,10 @@ impl<'n, T: Serialize + DeserializeOwned> Worker<'n, T> {
                     ));
                 }
                 _ => {
-                    let timeout = humantime::format_duration(timeout);
+                    // An epilog's limit is what is left of its time, down to the nanosecond.
+                    let seconds = timeout.as_secs_f64().ceil();
                     return Err(Kind::NoDriver.because(format!(
-                        "the NVIDIA driver is hung: no answer within {timeout}; see the kernel log"
+                        "the NVIDIA driver is hung: no answer within {seconds}s; see the kernel log"
                     )));
                 }
             }
