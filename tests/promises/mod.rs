@@ -1,9 +1,14 @@
 //! The nine promises of docs/architecture.md, through the built commands.
-// Clippy's allowance for tests does not reach their helpers.
-#![allow(clippy::unwrap_used)]
 
 pub mod claims;
+mod clean_up;
 mod crash;
+mod driver_faults;
+mod formats;
+mod hangs;
+mod ledger;
 mod no_setter;
+mod races;
 mod random;
+mod syslog;
 mod tracer;

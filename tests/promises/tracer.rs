@@ -1,4 +1,5 @@
-//! Kills a command at a chosen system call, with ptrace: the binaries have no test branch.
+//! Kills a command at a chosen system call, or keeps it from dying. The binaries have no test
+//! branch, so this is done with ptrace.
 #![allow(unsafe_code, non_upper_case_globals)]
 
 use std::fs;
@@ -105,7 +106,25 @@ fn next_event() -> Option<(pid_t, ExitStatus)> {
     (pid > 0).then(|| (pid, ExitStatus::from_raw(raw)))
 }
 
+/// Keeps a process from ending, even on SIGKILL, as a call into a hung driver does.
+pub struct Unkillable(pid_t);
+
+impl Unkillable {
+    pub fn new(pid: u32) -> Self {
+        ptrace(Request::Seize, pid as pid_t, libc::PTRACE_O_TRACEEXIT);
+        Self(pid as pid_t)
+    }
+}
+
+impl Drop for Unkillable {
+    fn drop(&mut self) {
+        ptrace(Request::Detach, self.0, 0);
+    }
+}
+
 enum Request {
+    Seize = libc::PTRACE_SEIZE as isize,
+    Detach = libc::PTRACE_DETACH as isize,
     TraceMe = libc::PTRACE_TRACEME as isize,
     SetOptions = libc::PTRACE_SETOPTIONS as isize,
     RunToCall = libc::PTRACE_SYSCALL as isize,

@@ -1,1 +1,3 @@
-//! The promises that need root to test.
+//! The promises where they take root to test.
+
+mod full_disk;
