@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -23,7 +22,12 @@ impl<'a> Mom<'a> {
         for directory in ["aux", "mom_priv/jobs", "home"] {
             fs::create_dir_all(node.path(directory)).unwrap();
         }
-        symlink("/bin/bash", node.path("pbs_mom")).unwrap();
+        // Copied by a child, as in `Node::install`.
+        let mut copy = Command::new("install");
+        copy.arg("/bin/bash")
+            .arg(node.path("pbs_mom"))
+            .run()
+            .succeeds();
         Self {
             node,
             machine: None,

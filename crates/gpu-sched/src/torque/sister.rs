@@ -13,7 +13,7 @@ use super::{
     job_file::JobFile,
 };
 use crate::{
-    Hook, Scheduler,
+    Hook, Scheduler, daemon,
     helper::Caller,
     hook::{self, Job},
 };
@@ -107,14 +107,13 @@ pub(crate) fn claim_for_job(node: &Node, caller: Caller, mom: Process) -> Result
         .map(Some)
 }
 
-/// The mom's child that the caller is, or descends from. Anyone can name a process `pbs_mom`, but
-/// not one of root's.
+/// The mom's child that the caller is, or descends from.
 fn task_of(caller: Caller, mom: Process) -> Option<Process> {
     let task = caller
         .process
         .lineage()
         .find(|above| above.parent == mom.pid)?;
-    (mom.credentials()?.real_uid == 0 && task.process.credentials()?.real_uid == caller.uid)
+    (daemon::is_genuine(mom, "pbs_mom") && task.process.credentials()?.real_uid == caller.uid)
         .then_some(task.process)
 }
 

@@ -29,8 +29,7 @@ pub(crate) fn start(config: Result<Config>, mom: Process, words: &[OsString]) ->
     }
     let mut command = Command::new(program);
     command.args(arguments);
-    let is_shell = is_jobs_shell(program);
-    if is_shell {
+    if is_jobs_shell(program) {
         // The mom drops the dash that makes a login shell when it puts a starter in front.
         let mut name = OsString::from("-");
         name.push(Path::new(program).file_name().unwrap_or(program));
@@ -43,7 +42,7 @@ pub(crate) fn start(config: Result<Config>, mom: Process, words: &[OsString]) ->
     match claim(&node, mom)? {
         Some(claim) => command.envs(hook::variables_of(&claim, variable)),
         // TORQUE takes a prologue that was killed for one that succeeded.
-        None if is_shell && was_assigned_gpus_here() => {
+        None if was_assigned_gpus_here() => {
             return Err(Kind::NotNow.because(
                 "no prologue locked this job's GPUs; submit it again, and have an admin run gpulatch doctor",
             ));
