@@ -6,9 +6,10 @@ use crate::support::Mode::{Default, ExclusiveProcess};
 use crate::support::{Machine, Mode, Node};
 use crate::torque::{Job, Mom, Recording};
 
+/// As a pbs_mom 6.1.3 saved it on a sister node, but for the job's number and its owner's home.
 const JOB_FILE: &str = include_str!("sister.JB");
 const JOB_FILE_PATH: &str = "mom_priv/jobs/6.node1.JB";
-const ASSIGNED: &str = "node1-gpu/3+node1-gpu/2+node2-gpu/1+node2-gpu/0";
+const ASSIGNED: &str = "node2-gpu/1+node2-gpu/0+node1-gpu/3+node1-gpu/2";
 const HELD: [Mode; 4] = [Default, Default, ExclusiveProcess, ExclusiveProcess];
 
 fn job() -> Recording {

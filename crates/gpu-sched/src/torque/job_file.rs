@@ -71,25 +71,21 @@ impl JobFile {
     }
 }
 
-/// From TORQUE 5 on. No XML parser would do: the mom writes a job's variables even where they hold
-/// bytes that XML forbids. Their `<` is escaped, so they cannot pose as an element.
+/// From TORQUE 5 on. No XML parser would do: what a user writes between `&` and `;` is saved as it
+/// is, `<` and all. Their other text is escaped, so outside those spans every tag is the mom's.
 fn xml_value<'t>(text: &'t str, name: &str) -> Option<&'t str> {
-    let element = text.split_once(&format!("<{name} "))?.1;
-    Some(element.split_once('>')?.1.split_once('<')?.0)
+    let tag = format!("<{name} ");
+    text.split(';').find_map(|piece| {
+        let element = piece.split('&').next()?.split_once(&tag)?.1;
+        Some(element.split_once('>')?.1.split_once('<')?.0)
+    })
 }
 
-/// Up to 4.2: C structures, each followed by a name and a value that end in NUL. A user's text
-/// holds no NUL, so a job that is called `exec_gpus` is followed by no list of hosts.
+/// Up to 4.2: C structures that end in zeros, each followed by a name and a value that end in NUL.
+/// A user's text holds no NUL and follows a name, so it never has two of them in front.
 fn packed_value<'t>(text: &'t str, name: &str) -> Option<&'t str> {
-    let strings = text.split('\0');
-    let is_list = |value: &str| {
-        value.bytes().all(|byte| byte.is_ascii_graphic())
-            && value.rsplit_once('/').is_some_and(|(host, number)| {
-                !host.is_empty() && number.starts_with(char::is_numeric)
-            })
-    };
-    (strings.clone().zip(strings.skip(1)))
-        .find_map(|(key, value)| (key == name && is_list(value)).then_some(value))
+    let value = text.split_once(&format!("\0\0{name}\0"))?.1;
+    value.split('\0').next()
 }
 
 fn find(jobs: &Path, job: &str) -> io::Result<PathBuf> {
@@ -132,10 +128,12 @@ mod tests {
     #[test]
     fn a_users_text_cannot_pose_as_the_assignment() {
         let xml = b"<?xml version=\"1.0\"?>\n<job><attributes>\n\
-            <Variable_List flags=\"1\">A=&lt;exec_gpus &gt;b-gpu/3&lt;,B=\x1b\xff</Variable_List>\n\
+            <Job_Name flags=\"1\">&lt;exec_gpus &gt;b-gpu/3&lt;\x1b\xff</Job_Name>\n\
+            <other flags=\"3\">a;&&<exec_gpus flags>b-gpu/3<;</other>\n\
             <exec_host flags=\"1\">a/0-1+b/0+a/2+c/0</exec_host>\n\
             <exec_gpus flags=\"1\">b-gpu/1</exec_gpus></attributes></job>";
-        let packed = b"\x02\x03\0\0Job_Name\0exec_gpus\0\x90/1\x02\0\0\0Account_Name\0b-gpu/3\0\
+        let packed =
+            b"\x02\x03\0\0Job_Name\0exec_gpus\0\x90\0\0Resource_List\0exec_gpus\0b-gpu/3\0\
             \x01\0\0exec_host\0a/0+a/1+b/0+a/2+c/0\0\x90\0\0exec_gpus\0b-gpu/1\0\x90";
         for bytes in [&xml[..], packed] {
             let file = JobFile::parse(bytes).unwrap();
