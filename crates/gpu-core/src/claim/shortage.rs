@@ -10,9 +10,10 @@ use crate::{
 use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LAST_PAUSE: Duration = Duration::from_millis(50);
+const LAST_PAUSE: Duration = Duration::from_millis(500);
 
 /// What has become of a claim that the survey found on a GPU.
+#[derive(PartialEq)]
 enum Hold {
     Firm,
     HalfMade,
@@ -64,23 +65,25 @@ impl Taker<'_> {
 
     /// The second look: waits until no other claim is half made on a wanted GPU.
     pub(super) fn shortage_stands(&self, snapshot: &Snapshot, give_up: Instant) -> bool {
+        let answering = || self.wanted(snapshot).filter(|gpu| gpu.trouble.is_none());
+        let holds =
+            || answering().flat_map(|gpu| gpu.owners.iter().map(|id| (id, &gpu.identity.uuid)));
         let mut pause = FIRST_PAUSE;
         while Instant::now() < give_up {
-            let mut settled = true;
-            for gpu in self.wanted(snapshot).filter(|gpu| gpu.trouble.is_none()) {
-                for id in &gpu.owners {
-                    match self.hold(id, &gpu.identity.uuid) {
-                        Hold::Firm => {}
-                        Hold::HalfMade => settled = false,
-                        Hold::Gone => return false,
-                    }
+            let mut half_made = None;
+            for (id, gpu) in holds() {
+                match self.hold(id, gpu) {
+                    Hold::Firm => {}
+                    Hold::HalfMade => half_made = Some((id, gpu)),
+                    Hold::Gone => return false,
                 }
             }
-            if settled {
-                break;
+            let Some((id, gpu)) = half_made else { break };
+            // One record, ever more rarely: hundreds may be waiting for a claim that needs the CPU.
+            while self.hold(id, gpu) == Hold::HalfMade && Instant::now() < give_up {
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(LAST_PAUSE);
             }
-            std::thread::sleep(pause);
-            pause = (pause * 2).min(LAST_PAUSE);
         }
         true
     }

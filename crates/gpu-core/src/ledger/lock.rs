@@ -1,9 +1,11 @@
 //! `flock` with a bounded wait.
 
+use super::alarm::Alarm;
 use crate::store;
+use fs2::FileExt;
 use std::{
     fs::File,
-    io,
+    io::{self, ErrorKind},
     os::unix::fs::OpenOptionsExt,
     path::Path,
     time::{Duration, Instant},
@@ -23,16 +25,19 @@ impl Lock {
             .truncate(false)
             .mode(0o600)
             .open(path)?;
-        let deadline = Instant::now() + patience;
-        let mut pause = Duration::from_micros(200);
-        loop {
-            match fs2::FileExt::try_lock_exclusive(&file) {
-                Ok(()) => return Ok(Some(Self(file))),
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-                Err(_) if Instant::now() >= deadline => return Ok(None),
-                Err(_) => std::thread::sleep(pause),
-            }
-            pause = (pause * 2).min(Duration::from_millis(25));
+        match FileExt::try_lock_exclusive(&file) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            outcome => return outcome.map(|()| Some(Self(file))),
         }
+        // Waiters that polled would take the processor from the holder, and some would starve.
+        let deadline = Instant::now() + patience;
+        let _alarm = Alarm::after(patience)?;
+        while Instant::now() < deadline {
+            match FileExt::lock_exclusive(&file) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                outcome => return outcome.map(|()| Some(Self(file))),
+            }
+        }
+        Ok(None)
     }
 }

@@ -4,6 +4,7 @@
 //! under that GPU's lock. Removing a record therefore ends a claim at once, with no lock and no
 //! driver: its tags are dead from then on, and whoever next holds the lock clears them.
 
+mod alarm;
 mod liveness;
 mod lock;
 mod record;
