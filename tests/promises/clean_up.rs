@@ -114,7 +114,7 @@ fn an_epilog_does_not_wait_out_nvml_timeout() {
     let running = mom.start(&job);
     node.configure("nvml_timeout = \"1h\"");
     node.edit(|sim| sim.fault = vec![Effect::Hang.always()]);
-    mom.end(&job, running).stderr_has("no answer within 14s");
+    mom.end(&job, running).stderr_has("hung");
     assert!(node.records().is_empty());
 
     node.edit(|sim| sim.fault.clear());

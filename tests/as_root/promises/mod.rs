@@ -1,3 +1,4 @@
 //! The promises where they take root to test.
 
 mod full_disk;
+mod setter;

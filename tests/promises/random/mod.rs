@@ -3,6 +3,7 @@
 //! For a longer or another run, set `MODEL_OPERATIONS` and `MODEL_SEED`. A failure names the seed
 //! of its round, and a run with that seed starts with that round.
 
+mod events;
 mod model;
 mod world;
 
