@@ -51,7 +51,6 @@ fn kill_at_every_step(
                 before = now;
                 steps == step
             });
-            // Shown only if the test fails.
             println!("{victim:?} killed after step {step}: {output:?}");
             node.edit(|sim| sim.gpu.iter_mut().for_each(|gpu| gpu.fault.clear()));
             judge(&output, recover(&node, &bystander).as_ref());

@@ -36,7 +36,8 @@ fn a_record_from_an_earlier_boot_or_of_a_reused_pid_is_stale() {
         // The test's own holder would still count as a process of the job, by its variables.
         edit_record(node, id, |record| record["uid"] = 54321.into());
     };
-    let ways: [(fn(&Node, &str), _); 2] = [
+    type Outdate = fn(&Node, &str);
+    let ways: [(Outdate, _); 2] = [
         (date_from_earlier_boot, "earlier boot"),
         (reuse_pid, "its holder is gone"),
     ];
@@ -72,7 +73,8 @@ fn a_claim_outlives_its_holder_while_a_process_of_the_job_is_left() {
 
 #[test]
 fn a_damaged_record_keeps_its_gpu_until_it_is_released() {
-    let damages: [(fn(String) -> String, _); 5] = [
+    type Damage = fn(String) -> String;
+    let damages: [(Damage, _); 5] = [
         (|_| String::new(), "is damaged"),
         (|text| text[..text.len() / 2].into(), "is damaged"),
         (|text| text.replace("\"gpus\"", "\"gpuz\""), "is damaged"),

@@ -1,4 +1,6 @@
 //! The nine promises of docs/architecture.md, through the built commands.
+// The harness shows what a test has printed only if it fails.
+#![allow(clippy::print_stdout)]
 
 pub mod claims;
 mod clean_up;
