@@ -118,3 +118,18 @@ fn an_expired_claim_stays_while_a_process_started_under_it_runs() {
         run(&node, "gpu-claim -- true").code == 0
     });
 }
+
+#[test]
+fn a_job_that_is_known_only_by_its_variables_stays_within_its_gpu_after_an_eval() {
+    let node = Node::new(2);
+    let user = gpu_core::user_name(nix::unistd::getuid().as_raw());
+    let id = job_on(&node, 1, &user, "slurm", "7");
+    let script = r#"for i in 1 2; do eval "$(claim)"; echo $CUDA_VISIBLE_DEVICES; release; done"#;
+    let mut job = shell(&node, script);
+    job.envs([("SLURM_JOB_ID", "7"), ("GPULATCH_CLAIM", &id)]);
+    assert_eq!(
+        job.env("TMPDIR", node.dir()).run().succeeds().stdout,
+        "1\n1\n"
+    );
+    assert_eq!(node.states(), ["free", "claimed"]);
+}

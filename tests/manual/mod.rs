@@ -44,6 +44,20 @@ fn release(node: &Node, claim: &Value) {
     run(node, &line).succeeds().prints_nothing();
 }
 
+/// Makes a claim, and rewrites its record as that of a job which began three hours ago.
+fn job_on(node: &Node, gpu: usize, user: &str, scheduler: &str, job: &str) -> String {
+    let mut record = claim(node, &format!("--gpu {gpu}"));
+    let path = format!("state/claims/{}.json", record["id"].as_str().unwrap());
+    record = serde_json::from_slice(&std::fs::read(node.path(&path)).unwrap()).unwrap();
+    let start = std::time::SystemTime::now() - std::time::Duration::from_secs(3 * 3600);
+    record["start"] = humantime::format_rfc3339(start).to_string().into();
+    (record["user"], record["scheduler"], record["job"]) =
+        (user.into(), scheduler.into(), job.into());
+    record["expires"] = Value::Null;
+    node.write(&path, &record.to_string());
+    record["id"].as_str().unwrap().into()
+}
+
 fn with_script(node: &Node, options: &str, script: &str) -> Command {
     let mut command = command(node, &format!("gpu-claim {options} -- sh -c"));
     command.arg(script);

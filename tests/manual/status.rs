@@ -6,19 +6,6 @@ use super::terminal::{CTRL_C, Terminal};
 use super::*;
 use crate::support::{Effect, Process, wait_until};
 
-/// Makes a claim, and rewrites its record as that of a job which began three hours ago.
-fn job_on(node: &Node, gpu: usize, user: &str, scheduler: &str, job: &str) {
-    let mut record = claim(node, &format!("--gpu {gpu}"));
-    let path = format!("state/claims/{}.json", record["id"].as_str().unwrap());
-    record = serde_json::from_slice(&std::fs::read(node.path(&path)).unwrap()).unwrap();
-    let start = std::time::SystemTime::now() - std::time::Duration::from_secs(3 * 3600);
-    record["start"] = humantime::format_rfc3339(start).to_string().into();
-    (record["user"], record["scheduler"], record["job"]) =
-        (user.into(), scheduler.into(), job.into());
-    record["expires"] = Value::Null;
-    node.write(&path, &record.to_string());
-}
-
 #[track_caller]
 fn table(node: &Node) -> String {
     let table = run(node, "gpu-status").succeeds().stdout;

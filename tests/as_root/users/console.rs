@@ -13,7 +13,7 @@ fn assert_state(site: &Site, state: &str) {
     assert_eq!(site.status()["gpus"][0]["state"], state);
     let free = 1 + usize::from(state == "free");
     let report = site.sh("root", r"printf '\nquit\n' | gpu-sensor sge");
-    report.stdout_has(&format!("node1:gpu:{free}\n"));
+    report.stdout_has(&format!(":gpu.free:{free}\n"));
 }
 
 #[test]

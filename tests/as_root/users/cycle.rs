@@ -127,3 +127,21 @@ fn root_releases_anyones_claim_by_its_id_but_not_with_all() {
     site.sh("root", &format!("gpu-release {id}")).succeeds();
     assert_nothing_is_held(&site.node);
 }
+
+#[test]
+fn hidden_processes_do_not_make_other_users_claims_look_stale() {
+    let site = Site::with_gpus(1);
+    site.sh("root", "mount -o remount,hidepid=2 /proc")
+        .succeeds();
+    let _holder = site.machine.spawn("alice", "exec gpu-claim -- sleep 600");
+    wait_until("alice has it", || {
+        site.status()["claims"][0]["user"] == "alice"
+    });
+    let _waiter = site.machine.spawn("bob", "exec gpu-claim --wait 2>said");
+    wait_until("bob is in line", || {
+        site.sh("bob", "test -s said").code == 0
+    });
+    let status = site.status();
+    assert_eq!(status["gpus"][0]["reasons"], json!([]));
+    assert_eq!(status["waiters"][0]["user"], "bob");
+}
