@@ -96,3 +96,23 @@ fn a_sites_own_hooks_can_call_ours() {
     site.condor.remove(job);
     site.wait_until_nothing_is_left();
 }
+
+#[test]
+fn the_manuals_commands_turn_the_hooks_on_in_a_pool_that_runs_the_sensor() {
+    let sensor = include_str!("../../../packaging/condor/gpulatch-sensor.conf");
+    let site = Site::new(&format!("{sensor}\nSTARTER_JOB_HOOK_KEYWORD ="));
+    site.machine.allow_manual_claims(&[]);
+    let shipped = "/usr/share/gpulatch/condor/gpulatch-hooks.conf";
+    site.machine.write(shipped, super::HOOKS, 0o644);
+    let manual = include_str!("../../../docs/htcondor.md");
+    let commands = manual.split("```").nth(1).unwrap().trim_start_matches("sh");
+    let unset = "sed -i /HOOK/d /etc/condor/config.d/test";
+    site.machine
+        .sh("root", &format!("{unset}{commands}"))
+        .succeeds();
+
+    let job = site.hold(ON_CARD[0], "");
+    assert_eq!(site.node.modes(), [ExclusiveProcess, Default]);
+    site.condor.remove(job);
+    site.wait_until_nothing_is_left();
+}

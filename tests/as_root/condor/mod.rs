@@ -36,6 +36,8 @@ impl Site {
         node.configure("shortage_wait = '1s'");
         let machine = Machine::with(&node);
         let links = "cd /usr/libexec/gpulatch
+                     ln -sf /usr/bin/gpu-sensor condor-sensor
+                     ln -sf /usr/bin/gpu-sensor condor-inventory
                      ln -sf /usr/bin/gpu-prolog condor-prepare-job
                      ln -sf /usr/bin/gpu-epilog condor-job-exit";
         machine.sh("root", links).succeeds();
