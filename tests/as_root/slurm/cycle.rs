@@ -134,3 +134,15 @@ fn a_sites_own_hooks_can_call_ours() {
     );
     site.assert_nothing_is_left();
 }
+
+#[test]
+fn the_manuals_examples_run() {
+    let site = Site::new(2);
+    let manual = include_str!("../../../docs/slurm.md").lines();
+    let examples: Vec<_> = manual
+        .map(|line| line.trim_start_matches("$ "))
+        .filter(|line| line.starts_with("srun "))
+        .collect();
+    let output = site.machine.sh("alice", &examples.join("\n"));
+    assert_eq!(output.succeeds().stdout, "0,1\n");
+}
