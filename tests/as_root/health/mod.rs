@@ -14,6 +14,7 @@ const NOBODY: u32 = 65534;
 
 /// Waits, at a pace that suits a scheduler's client, until `read` gives `expected`.
 #[track_caller]
+#[allow(clippy::print_stdout)]
 fn wait_for(expected: &str, read: impl Fn() -> String) {
     let mut last = String::new();
     wait_until(&format!("the scheduler shows {expected:?}"), || {
