@@ -39,7 +39,10 @@ fn reports_share_one_worker_and_ask_for_nothing_slow_or_known() {
         (worker, starts)
     );
     let calls = |name| node.calls(&format!("nvmlDeviceGet{name}"));
-    assert_eq!(["Name", "PciInfo", "MaxClockInfo"].map(calls), [2; 3]);
+    assert_eq!(
+        ["Name", "PciInfo", "MaxClockInfo", "MigMode"].map(calls),
+        [2; 4]
+    );
     let slow = ["TotalEnergyConsumption", "CpuAffinity", "TotalEccErrors"];
     assert_eq!(slow.map(calls), [0; 3]);
 }

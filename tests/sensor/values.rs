@@ -83,7 +83,13 @@ fn an_unsupported_reading_is_left_out_rather_than_zero() {
 
 #[test]
 fn mig_instances_count_and_their_parent_does_not() {
-    assert_eq!(Sensor::start(&Node::named("mig-a100")).counts(), [5; 4]);
+    let node = Node::named("mig-a100");
+    let mut sensor = Sensor::start(&node);
+    assert_eq!(sensor.counts(), [5; 4]);
+    node.edit(|node| node.gpu[0].mig = node.gpu[1].mig.clone());
+    assert_eq!(sensor.counts(), [6; 4]);
+    node.edit(|node| node.gpu[0].mig = None);
+    assert_eq!(sensor.counts(), [5; 4]);
 }
 
 #[test]

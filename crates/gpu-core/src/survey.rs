@@ -114,13 +114,15 @@ impl Cards<'_> {
                 Default::default()
             }
         };
+        let card_load = load(card);
+        let identity = card.card_identity(index, &card_load)?;
         let whole = Gpu {
             mode: card.mode()?,
             display: self.display(card)?,
             recovery: card.recovery_action()?.map(String::from),
-            load: load(card),
+            load: card_load,
             vitals: (detail >= Detail::Health).then(|| card.vitals()),
-            ..Gpu::unread(card.card_identity(index)?, None)
+            ..Gpu::unread(identity, None)
         };
         if !whole.identity.partitioned {
             return Ok(vec![(

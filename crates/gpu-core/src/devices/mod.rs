@@ -14,7 +14,11 @@ pub use vitals::Vitals;
 
 use crate::{GpuUuid, Identity, PciAddress};
 use nvml_wrapper::{Device, error::NvmlError};
-use std::{cell::OnceCell, fmt, rc::Rc};
+use std::{
+    cell::{Cell, OnceCell},
+    fmt,
+    rc::Rc,
+};
 
 /// A value, `None` where this card or driver does not support the query, or a failure.
 pub(crate) type Reading<T> = Result<Option<T>, DeviceError>;
@@ -65,10 +69,13 @@ pub(crate) struct Handle<'d> {
     fixed: Rc<Fixed>,
 }
 
-/// Answers that cannot change while the driver is open, so that a resident worker asks once.
+/// What a resident worker need not ask for again.
 #[derive(Default)]
 struct Fixed {
     name: OnceCell<String>,
+    memory: OnceCell<Option<u64>>,
+    /// MIG was off when it was last asked about.
+    seen_whole: Cell<bool>,
     /// The PCI address and the minor number.
     place: OnceCell<(Option<PciAddress>, Option<u32>)>,
     max_clock_mhz: OnceCell<Option<u32>>,
@@ -100,18 +107,22 @@ impl<'d> Handle<'d> {
         })
     }
 
-    pub fn card_identity(&self, index: u32) -> Result<Identity, DeviceError> {
+    pub fn card_identity(&self, index: u32, load: &Load) -> Result<Identity, DeviceError> {
         let (pci, minor) = once(&self.fixed.place, || {
             let pci = reading("PCI address", self.device.pci_info())?;
             let minor = reading("device number", self.device.minor_number())?;
             Ok((pci.and_then(|pci| pci.bus_id.parse().ok()), minor))
         })?;
+        // Asking for the MIG mode is slow, and a card that has entered it reports no utilisation.
+        let is_still_whole = self.fixed.seen_whole.get() && load.utilization.is_some();
+        let partitioned = !is_still_whole
+            && reading("MIG mode", self.device.mig_mode())?.is_some_and(|mig| mig.current != 0);
+        self.fixed.seen_whole.set(!partitioned);
         Ok(Identity {
             index: Some(index),
             minor,
             pci,
-            partitioned: reading("MIG mode", self.device.mig_mode())?
-                .is_some_and(|mig| mig.current != 0),
+            partitioned,
             ..self.identity(None)?
         })
     }
@@ -121,7 +132,9 @@ impl<'d> Handle<'d> {
             name: once(&self.fixed.name, || {
                 Ok(reading("name", self.device.name())?.unwrap_or_default())
             })?,
-            memory: self.memory()?.map(|memory| memory.total),
+            memory: once(&self.fixed.memory, || {
+                Ok(self.memory()?.map(|memory| memory.total))
+            })?,
             parent: parent.cloned(),
             ..Identity::unknown(self.uuid.clone(), None)
         })
