@@ -1,11 +1,7 @@
 //! Makes changes and undoes them. Each is written down before it is made, so after a failure or a
 //! kill at any point, both running setup again and `--undo` work.
 
-use super::{
-    Change,
-    place::Place,
-    qconf::{self, Setting},
-};
+use super::{Change, place::Place, sge};
 use crate::Scheduler;
 use gpu_core::{Node, Result};
 
@@ -35,10 +31,9 @@ impl Scheduler {
             format!("keep {place}: it is as it was before setup")
         } else if now != to {
             format!("keep {place}: it was changed after setup")
-        } else if let Some(user) = other_user(&place, node)? {
-            format!("keep {place}: {user} still has GPUs")
+        } else if let Some(reason) = restore(&place, from.as_deref(), node)? {
+            format!("keep {place}: {reason}")
         } else {
-            place.write(from.as_deref())?;
             Change {
                 place,
                 from: to,
@@ -51,11 +46,10 @@ impl Scheduler {
     }
 }
 
-fn other_user(place: &Place, node: &Node) -> Result<Option<String>> {
+/// `Some` says why the place has to stay as it is.
+fn restore(place: &Place, value: Option<&str>, node: &Node) -> Result<Option<String>> {
     match place {
-        Place::Sge(Setting::Complex { name }) => {
-            qconf::host_that_needs(name, &node.config.sge.resource)
-        }
-        _ => Ok(None),
+        Place::Sge(setting) => sge::restore(setting, value, &node.config.sge.resource),
+        _ => place.write(value).map(|()| None),
     }
 }

@@ -9,7 +9,6 @@ mod host;
 mod journal;
 mod place;
 mod plan;
-mod qconf;
 mod sge;
 mod slurm;
 mod sudo;

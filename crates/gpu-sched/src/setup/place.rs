@@ -1,6 +1,6 @@
 //! Everything that setup can change, each as one value that can be read, set and removed.
 
-use super::qconf::Setting;
+use super::sge::Setting;
 use gpu_core::{Failure, Result};
 use serde::{Deserialize, Serialize};
 use std::{

@@ -1,14 +1,13 @@
 //! Reads and writes a Grid Engine cell's configuration, through its own clients.
 
-use super::host::output;
-use crate::{Scheduler, sge::shepherd::Installation};
+use crate::{Scheduler, setup::host::output, sge::shepherd::Installation};
 use gpu_core::{Failure, Kind, Result};
 use serde::{Deserialize, Serialize};
 use std::{fmt, process::Command};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Setting {
+pub enum Setting {
     /// Its value is the columns after the name.
     Complex {
         name: String,
@@ -141,13 +140,9 @@ impl Setting {
                 let mut configuration = Object::host_configuration(host)?;
                 configuration.set(name, value);
                 match (configuration.0.is_empty(), has_configuration(host)?) {
-                    (true, _) => qconf(&["-dconf", host]),
+                    (true, _) => qconf(&["-dconf", host]).and_then(|_| announce()),
                     (false, true) => configuration.load("-Mconf", host),
-                    // A running execd watches only the configurations that it has. Saving the global
-                    // one, unchanged, makes it fetch them all again.
-                    (false, false) => configuration
-                        .load("-Aconf", host)
-                        .and_then(|_| Object::show(&["-sconf"])?.load("-Mconf", "global")),
+                    (false, false) => configuration.load("-Aconf", host).and_then(|_| announce()),
                 }
             }
         }
@@ -187,27 +182,10 @@ pub(super) fn queues_on(host: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-/// A host that still needs a complex, which belongs to the whole cell.
-pub(super) fn host_that_needs(complex: &str, resource: &str) -> Result<Option<String>> {
-    let (own, table) = (this_host()?, client("qhost", &["-F", resource])?);
-    let mut host = "";
-    for line in table.lines() {
-        if !line.starts_with(' ') {
-            host = line.split(' ').next().unwrap_or_default();
-        } else if line.contains(&format!(":{resource}="))
-            && (complex == resource || own.split('.').next() != host.split('.').next())
-        {
-            // What qhost shows may be no more than a load value.
-            let capacity = Setting::Capacity {
-                host: host.into(),
-                resource: resource.into(),
-            };
-            if capacity.read()?.is_some() {
-                return Ok(Some(host.into()));
-            }
-        }
-    }
-    Ok(None)
+/// A running execd does not notice that its host's configuration has come or gone. Saving the
+/// global one, unchanged, makes it fetch both again.
+fn announce() -> Result<String> {
+    Object::show(&["-sconf"])?.load("-Mconf", "global")
 }
 
 fn has_configuration(host: &str) -> Result<bool> {
@@ -222,7 +200,7 @@ fn qconf(arguments: &[&str]) -> Result<String> {
 }
 
 /// Neither sudo nor a package's scripts have SGE_ROOT, so the running execd says where the cell is.
-fn client(name: &str, arguments: &[&str]) -> Result<String> {
+pub(super) fn client(name: &str, arguments: &[&str]) -> Result<String> {
     let execd = Scheduler::Sge.daemon();
     let mut command = Command::new(name);
     if let Some(cell) = execd.and_then(|execd| Installation::of_shepherd(execd.pid).ok()) {
