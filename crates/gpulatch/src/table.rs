@@ -77,7 +77,8 @@ impl<'a> Table<'a> {
     pub fn write(mut self, out: &mut impl Write, rows: &[Vec<Cell>]) -> io::Result<()> {
         rows.iter().for_each(|row| self.fit(row));
         self.write_headings(out)?;
-        rows.iter().try_for_each(|row| self.write_row(out, row))
+        rows.iter()
+            .try_for_each(|row| self.write_row(out, row.iter().cloned()))
     }
 
     pub fn write_headings(&self, out: &mut impl Write) -> io::Result<()> {
@@ -85,13 +86,17 @@ impl<'a> Table<'a> {
             .columns
             .iter()
             .map(|&(text, _)| Cell::from(text).styled(Style::new().bold()));
-        self.write_row(out, &Vec::from_iter(headings))
+        self.write_row(out, headings)
     }
 
     /// Writes one line, with no trailing blanks.
-    pub fn write_row(&self, out: &mut impl Write, row: &[Cell]) -> io::Result<()> {
+    pub fn write_row<'c>(
+        &self,
+        out: &mut impl Write,
+        row: impl Iterator<Item = Cell<'c>>,
+    ) -> io::Result<()> {
         let mut blanks_owed = 0;
-        for ((cell, width), (_, align)) in row.iter().zip(&self.widths).zip(self.columns) {
+        for ((cell, width), (_, align)) in row.zip(&self.widths).zip(self.columns) {
             let spare = width.saturating_sub(cell.width());
             let before = if *align == Align::Right { spare } else { 0 };
             blanks_owed += before;

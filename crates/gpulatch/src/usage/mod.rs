@@ -6,20 +6,21 @@ mod output;
 mod reader;
 mod record;
 mod report;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod totals;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::Context;
 use gpu_core::text::printable;
 
-use report::{Batch, Report, Tally};
-
-const OUTPUT_BUFFER: usize = 64 << 10;
+use report::Report;
+use tally::{Batch, Tally};
 
 /// Report GPU hours, energy and idle share
 #[derive(Debug, clap::Args)]
@@ -61,11 +62,8 @@ pub fn run(args: &Args, data_dir: &Path) -> anyhow::Result<()> {
     let report = gather(args, data_dir, &mut |warning| {
         let _ = writeln!(io::stderr(), "gpulatch: warning: {}", printable(&warning));
     })?;
-    let printed = match args.format {
-        Format::Table => print(&report, args, anstream::stdout().lock()),
-        Format::Json | Format::Csv => print(&report, args, io::stdout().lock()),
-    };
-    match printed {
+    let colour = AutoStream::choice(&io::stdout());
+    match print(&report, args, colour, &mut io::stdout()) {
         // The reader, such as `head`, has all it wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         printed => printed.context("cannot write the report"),
@@ -96,12 +94,16 @@ fn gather(args: &Args, data_dir: &Path, warn: &mut dyn FnMut(String)) -> anyhow:
     Ok(tally.finish(args.by, args.since))
 }
 
-fn print(report: &Report, args: &Args, out: impl Write) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(OUTPUT_BUFFER, out);
+fn print(
+    report: &Report,
+    args: &Args,
+    colour: ColorChoice,
+    out: &mut impl Write,
+) -> io::Result<()> {
     match args.format {
-        Format::Table => output::table(report, &mut out)?,
-        Format::Json => output::json(report, &mut out)?,
-        Format::Csv => output::csv(report, &mut out)?,
+        Format::Table => output::table(report, colour, out)?,
+        Format::Json => output::json(report, out)?,
+        Format::Csv => output::csv(report, out)?,
     }
     out.flush()
 }

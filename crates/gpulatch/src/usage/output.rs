@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::Style;
 use gpu_core::text::printable;
 use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use super::By;
 use super::report::{Label, Report};
@@ -54,7 +56,7 @@ fn figures(totals: &Totals) -> [Option<f64>; FIGURE_KEYS.len()] {
     ]
 }
 
-pub(super) fn table(report: &Report, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn table(report: &Report, colour: ColorChoice, out: &mut impl Write) -> io::Result<()> {
     let labels = Vec::from_iter(label_keys(report.by).iter().map(|key| key.to_uppercase()));
     let numbers = ["CLAIMS", "GPU HOURS", "kWh", "MEASURED", "IDLE", "MEASURED"];
     let labels = labels.iter().map(|heading| (heading.as_str(), Align::Left));
@@ -71,22 +73,33 @@ pub(super) fn table(report: &Report, out: &mut impl Write) -> io::Result<()> {
     table.fit(&Vec::from_iter(
         label_cells(report.by, &total).chain(numbers.cells()),
     ));
-    for (label, _) in report.rows() {
+    for label in report.longest_labels() {
         table.fit(&Vec::from_iter(label_cells(report.by, &label)));
     }
 
-    table.write_headings(out)?;
-    let mut write_row = |label: Label, totals: Totals, style| {
-        numbers.set(&totals);
-        let mut row = Vec::with_capacity(columns.len());
-        row.extend(label_cells(report.by, &label).map(|cell| cell.styled(style)));
-        row.extend(numbers.cells().map(|cell| cell.styled(style)));
-        table.write_row(out, &row)
+    let write_row = |label: &Label, numbers: &Numbers, style, text: &mut Vec<u8>| {
+        let cells = label_cells(report.by, label).chain(numbers.cells());
+        table.write_row(text, cells.map(|cell| cell.styled(style)))
     };
-    report
-        .rows()
-        .try_for_each(|(label, totals)| write_row(label, totals, Style::new()))?;
-    write_row(total, report.total, Style::new().bold())
+    let (mut headings, mut last_row) = (Vec::new(), Vec::new());
+    table.write_headings(&mut headings)?;
+    write_row(&total, &numbers, Style::new().bold(), &mut last_row)?;
+    // Only these two have styles, and searching every row for some would be slow.
+    let in_colour = |text: Vec<u8>| {
+        let mut stream = AutoStream::new(Vec::new(), colour);
+        stream.write_all(&text).map(|()| stream.into_inner())
+    };
+
+    out.write_all(&in_colour(headings)?)?;
+    report.write_rows(out, |_, rows, text| {
+        let mut numbers = Numbers::default();
+        for (label, totals) in rows {
+            numbers.set(&totals);
+            write_row(&label, &numbers, Style::new(), text)?;
+        }
+        Ok(())
+    })?;
+    out.write_all(&in_colour(last_row)?)
 }
 
 fn label_cells<'a>(by: By, label: &'a Label) -> impl Iterator<Item = Cell<'a>> {
@@ -142,31 +155,20 @@ fn percent(text: &mut String, share: Option<f64>) {
 }
 
 pub(super) fn csv(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let mut csv = csv::WriterBuilder::new()
-        .has_headers(false)
-        .from_writer(out);
-    let keys = label_keys(report.by)
-        .iter()
-        .chain(&["claims"])
-        .chain(&FIGURE_KEYS);
-    csv.write_record(keys).map_err(io_error)?;
-    for (label, totals) in report.rows() {
-        for text in label_values(report.by, &label) {
-            csv.write_field(&*inert(text.unwrap_or_default()))
-                .map_err(io_error)?;
+    let keys = [label_keys(report.by), &["claims"], &FIGURE_KEYS].concat();
+    writeln!(out, "{}", keys.join(","))?;
+    report.write_rows(out, |_, rows, text| {
+        let mut csv = csv::WriterBuilder::new()
+            .has_headers(false)
+            .from_writer(text);
+        for (label, totals) in rows {
+            for field in label_values(report.by, &label) {
+                csv.write_field(&*inert(field.unwrap_or_default()))?;
+            }
+            csv.serialize((totals.claims, figures(&totals)))?;
         }
-        csv.serialize((totals.claims, figures(&totals)))
-            .map_err(io_error)?;
-    }
-    csv.flush()
-}
-
-/// The csv crate's own conversion hides the kind, and with it a closed pipe.
-fn io_error(error: csv::Error) -> io::Error {
-    match error.kind() {
-        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
-        _ => error.into(),
-    }
+        csv.flush()
+    })
 }
 
 /// Text that neither a terminal nor a spreadsheet will act on.
@@ -180,41 +182,33 @@ fn inert(text: &str) -> Cow<'_, str> {
 }
 
 pub(super) fn json(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Document<'a> {
-        schema: u32,
-        by: By,
-        since: Option<String>,
-        #[serde(serialize_with = "rows")]
-        rows: &'a Report,
-        total: Row<'a>,
-    }
-
-    fn rows<S: Serializer>(report: &Report, serializer: S) -> Result<S::Ok, S::Error> {
-        let row = |(label, totals)| Row {
-            label: Some((report.by, label)),
-            totals,
-        };
-        serializer.collect_seq(report.rows().map(row))
-    }
-
-    let document = Document {
-        schema: SCHEMA,
-        by: report.by,
-        since: report
-            .since
-            .map(|since| humantime::format_rfc3339_millis(since).to_string()),
-        rows: report,
-        total: Row {
-            label: None,
-            totals: report.total,
-        },
-    };
-    document.serialize(&mut serde_json::Serializer::with_formatter(
-        &mut *out,
-        TerminalSafe,
-    ))?;
-    out.write_all(b"\n")
+    let since = report
+        .since
+        .map(|since| humantime::format_rfc3339_millis(since).to_string());
+    let (by, since) = (json!(report.by), json!(since));
+    write!(
+        out,
+        r#"{{"schema":{SCHEMA},"by":{by},"since":{since},"rows":["#
+    )?;
+    report.write_rows(out, |first, rows, text| {
+        for (number, (label, totals)) in (first..).zip(rows) {
+            text.extend((number > 0).then_some(b','));
+            let row = Row {
+                label: Some((report.by, label)),
+                totals,
+            };
+            row.serialize(&mut serde_json::Serializer::with_formatter(
+                &mut *text,
+                TerminalSafe,
+            ))?;
+        }
+        Ok(())
+    })?;
+    let total = serde_json::to_string(&Row {
+        label: None,
+        totals: report.total,
+    })?;
+    writeln!(out, r#"],"total":{total}}}"#)
 }
 
 struct Row<'a> {

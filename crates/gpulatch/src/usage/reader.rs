@@ -11,7 +11,7 @@ use std::{panic, thread};
 use flate2::read::MultiGzDecoder;
 
 use super::record::Record;
-use super::report::{Batch, Tally};
+use super::tally::{Batch, Tally};
 
 /// A claim of a hundred GPUs takes under 10 KiB.
 const LONGEST_LINE: usize = 1 << 20;

@@ -1,132 +1,23 @@
-//! Groups claims into rows, compactly enough for a row to each of a million jobs.
+//! The finished rows of a report, in their order.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 use std::time::SystemTime;
+use std::{panic, thread};
 
-use hashbrown::HashSet;
+use hashbrown::HashMap;
 
 use super::By;
-use super::keys::{Index, Keys};
-use super::record::Record;
-use super::totals::{Account, Share, Totals};
+use super::keys::Keys;
+use super::totals::{Account, Totals};
 
 /// Stands between a user and a job's server. It never occurs in UTF-8.
-const SEPARATOR: u8 = 0xff;
+pub(super) const SEPARATOR: u8 = 0xff;
 
-/// What some claims add to which rows. With many rows, looking one up means waiting for memory,
-/// and the waits overlap when lookups come in a run.
-#[derive(Default)]
-pub(super) struct Batch {
-    /// Each claim's fingerprint, and how many of the keys and shares are its own.
-    claims: Vec<(u64, usize)>,
-    /// What many rows have in common is stored once: a user, with a job's server; or a GPU.
-    stems: Keys,
-    /// The rest of a job's id.
-    numbers: Keys,
-    shares: Vec<Share>,
-}
+const STRETCH: usize = 4096;
+const STRETCHES_IN_FLIGHT: usize = 8;
 
-impl Batch {
-    pub(super) fn add(&mut self, record: &Record, by: By, since: Option<SystemTime>) {
-        let Some(part) = record.after(since) else {
-            return;
-        };
-        let (before, user) = (self.shares.len(), record.user.as_bytes());
-        match (by, &record.job) {
-            (By::Gpu, _) => {
-                for (position, gpu) in record.gpus.iter().enumerate() {
-                    self.push(&[gpu.0.as_bytes()], &[], part.of_gpu(position));
-                }
-            }
-            (By::Job, Some(job)) => {
-                let (number, server) = split_at_server(job.0.as_bytes());
-                self.push(&[user, &[SEPARATOR], server], number, part.of_all_gpus());
-            }
-            _ => self.push(&[user], &[], part.of_all_gpus()),
-        }
-        self.claims
-            .push((record.fingerprint(), self.shares.len() - before));
-    }
-
-    fn push(&mut self, stem: &[&[u8]], number: &[u8], share: Share) {
-        self.stems.push(stem);
-        self.numbers.push(&[number]);
-        self.shares.push(share);
-    }
-}
-
-/// TORQUE's `42[7].head.example.org` is mostly the server's name.
-fn split_at_server(job: &[u8]) -> (&[u8], &[u8]) {
-    let server = job
-        .windows(2)
-        .position(|pair| pair[0] == b'.' && pair[1].is_ascii_alphabetic())
-        .filter(|_| job[0].is_ascii_digit());
-    job.split_at(server.unwrap_or(job.len()))
-}
-
-/// A report in the making.
-#[derive(Default)]
-pub(super) struct Tally {
-    counted_claims: HashSet<u64>,
-    stems: Index,
-    /// A row's key is its stem's position, then its number.
-    rows: Index,
-    accounts: Vec<Account>,
-    total: Totals,
-}
-
-impl Tally {
-    pub(super) fn add(&mut self, batch: &Batch) {
-        let mut first_copies = Vec::with_capacity(batch.shares.len());
-        let mut next = 0;
-        for &(fingerprint, shares) in &batch.claims {
-            if self.counted_claims.insert(fingerprint) {
-                first_copies.extend(next..next + shares);
-            }
-            next += shares;
-        }
-        let mut keys = Keys::default();
-        for &at in &first_copies {
-            let stem = self.stems.position(batch.stems.get(at));
-            keys.push(&[&stem.to_ne_bytes(), batch.numbers.get(at)]);
-        }
-        for (key, at) in first_copies.into_iter().enumerate() {
-            let share = batch.shares[at];
-            self.total.add(share);
-            match self
-                .accounts
-                .get_mut(self.rows.position(keys.get(key)) as usize)
-            {
-                Some(account) => account.add(share),
-                None => self.accounts.push(Account::Single(share)),
-            }
-        }
-    }
-
-    pub(super) fn finish(mut self, by: By, since: Option<SystemTime>) -> Report {
-        // A claim that is in the rows of several GPUs is still one claim.
-        self.total.claims = std::mem::take(&mut self.counted_claims).len() as u64;
-        let mut report = Report {
-            by,
-            since,
-            total: self.total,
-            stems: self.stems.into_keys(),
-            keys: self.rows.into_keys(),
-            accounts: self.accounts,
-            order: Vec::new(),
-        };
-        let mut order = Vec::from_iter(0..report.accounts.len());
-        if by != By::Job {
-            let size = |row: usize| report.accounts[row].totals().gpu_seconds;
-            order.sort_unstable_by(|&a, &b| {
-                let by_name = || report.label(a).name.cmp(report.label(b).name);
-                size(b).total_cmp(&size(a)).then_with(by_name)
-            });
-        }
-        report.order = order;
-        report
-    }
-}
+pub(super) type Rows<'a, 'r> = &'a mut dyn Iterator<Item = (Label<'r>, Totals)>;
 
 /// What a row stands for.
 pub(super) struct Label<'a> {
@@ -146,22 +37,90 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// Jobs as they were read; users and GPUs by GPU hours, most first, then by name.
-    pub(super) fn rows(&self) -> impl Iterator<Item = (Label<'_>, Totals)> {
-        self.order
-            .iter()
-            .map(|&row| (self.label(row), self.accounts[row].totals()))
+    /// A key is a position in `stems`, then a job's number.
+    pub(super) fn new(
+        by: By,
+        since: Option<SystemTime>,
+        total: Totals,
+        stems: Keys,
+        keys: Keys,
+        accounts: Vec<Account>,
+    ) -> Self {
+        let mut order = Vec::from_iter(0..accounts.len());
+        let report = Self {
+            by,
+            since,
+            total,
+            stems,
+            keys,
+            accounts,
+            order: Vec::new(),
+        };
+        if by != By::Job {
+            let size = |row: usize| report.accounts[row].totals().gpu_seconds;
+            order.sort_unstable_by(|&a, &b| {
+                let by_name = || report.label(a).name.cmp(report.label(b).name);
+                size(b).total_cmp(&size(a)).then_with(by_name)
+            });
+        }
+        Self { order, ..report }
+    }
+
+    /// Writes what `format` makes of each stretch of rows, given its first row's number. Stretches
+    /// are formatted side by side. Jobs come as they were read; users and GPUs by GPU hours, most
+    /// first, then by name.
+    pub(super) fn write_rows(
+        &self,
+        out: &mut impl Write,
+        format: impl Fn(usize, Rows, &mut Vec<u8>) -> io::Result<()> + Sync,
+    ) -> io::Result<()> {
+        let text_of = |(number, stretch): (usize, &[usize])| {
+            let row = |&row: &usize| (self.label(row), self.accounts[row].totals());
+            let mut text = Vec::new();
+            format(number * STRETCH, &mut stretch.iter().map(row), &mut text).map(|()| text)
+        };
+        let stretches = Vec::from_iter(self.order.chunks(STRETCH).enumerate());
+        thread::scope(|scope| {
+            for round in stretches.chunks(STRETCHES_IN_FLIGHT) {
+                let start =
+                    |&stretch| thread::Builder::new().spawn_scoped(scope, move || text_of(stretch));
+                for formatter in Vec::from_iter(round.iter().map(start)) {
+                    let text = formatter?
+                        .join()
+                        .unwrap_or_else(|cause| panic::resume_unwind(cause));
+                    out.write_all(&text?)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// For each stem, the label with the longest number: enough to lay out a table.
+    pub(super) fn longest_labels(&self) -> impl Iterator<Item = Label<'_>> {
+        let mut longest = HashMap::new();
+        for row in 0..self.accounts.len() {
+            let (stem, number) = self.key(row);
+            let best = longest.entry(stem).or_insert((0, row));
+            *best = (number.len(), row).max(*best);
+        }
+        longest.into_values().map(|(_, row)| self.label(row))
+    }
+
+    fn key(&self, row: usize) -> (usize, &[u8]) {
+        let key = self.keys.get(row).split_first_chunk();
+        key.map_or((0, &[]), |(stem, number)| {
+            (u32::from_ne_bytes(*stem) as usize, number)
+        })
     }
 
     fn label(&self, row: usize) -> Label<'_> {
         let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
-        let (stem, number) = self
-            .keys
-            .get(row)
-            .split_first_chunk()
-            .unwrap_or((&[0; 4], &[]));
-        let stem = self.stems.get(u32::from_ne_bytes(*stem) as usize);
-        let mut parts = stem.splitn(2, |&byte| byte == SEPARATOR).map(text);
+        let (stem, number) = self.key(row);
+        let mut parts = self
+            .stems
+            .get(stem)
+            .splitn(2, |&byte| byte == SEPARATOR)
+            .map(text);
         Label {
             name: parts.next().unwrap_or_default(),
             job: parts.next().map(|server| match server {

@@ -57,7 +57,7 @@ impl Node {
         let args = Command::try_parse_from(["usage"].iter().chain(words))?.args;
         let (mut out, mut warnings) = (Vec::new(), Vec::new());
         let report = gather(&args, self.0.path(), &mut |warning| warnings.push(warning))?;
-        print(&report, &args, &mut out)?;
+        print(&report, &args, ColorChoice::Never, &mut out)?;
         Ok((String::from_utf8(out)?, warnings))
     }
 
@@ -274,9 +274,11 @@ fn a_closed_pipe_is_known_for_what_it_is_in_every_format() {
     for format in ["table", "json", "csv"] {
         let args = Command::parse_from(["usage", "--by=job", "--format", format]).args;
         let report = gather(&args, node.0.path(), &mut drop).unwrap();
-        let (_, pipe) = io::pipe().unwrap();
+        let (_, mut pipe) = io::pipe().unwrap();
         assert_eq!(
-            print(&report, &args, pipe).unwrap_err().kind(),
+            print(&report, &args, ColorChoice::Never, &mut pipe)
+                .unwrap_err()
+                .kind(),
             io::ErrorKind::BrokenPipe
         );
     }
@@ -290,6 +292,13 @@ fn a_long_log_keeps_its_order_and_its_line_numbers() {
     let expected = (0..15_000).map(|id| format!("alice,{id},1,2.0,,,0.0,,0.0"));
     assert!(out.lines().skip(1).eq(expected));
     assert!(warnings[0].contains("usage.jsonl:9001: "), "{warnings:?}");
+    let (out, _) = node.run(&["--by=job", "--format=json"]).unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(&out).unwrap()["rows"][14_999]["job"],
+        "14999"
+    );
+    let (out, _) = node.run(&["--by=job"]).unwrap();
+    assert!(out.lines().all(|row| row.len() == out.find('\n').unwrap()));
 }
 
 #[test]
