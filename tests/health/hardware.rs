@@ -70,7 +70,10 @@ fn routine_readings_raise_no_alarm() {
 fn a_reading_that_is_unsupported_or_withheld_raises_no_alarm() {
     let readings = [
         "Temperature",
+        "TemperatureV",
         "TemperatureThreshold",
+        "CurrentClocksEventReasons",
+        "RemappedRows",
         "TotalEccErrors",
         "CurrentClocksThrottleReasons",
         "CurrPcieLinkWidth",

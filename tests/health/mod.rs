@@ -6,6 +6,7 @@ mod drains;
 mod driver;
 pub mod formats;
 mod hardware;
+mod libraries;
 mod xids;
 
 use serde_json::Value;

@@ -12,6 +12,7 @@ use std::{
 
 pub(crate) struct Cards<'w> {
     pub node: &'w Node,
+    pub driver: &'w Driver,
     pub open: Vec<Card<'w>>,
     /// Indices that did not open, with the driver's error, or `None` for a card that hangs.
     pub closed: Vec<(u32, Option<DeviceError>)>,
@@ -66,6 +67,7 @@ impl<'w> Cards<'w> {
         }
         Ok(Self {
             node,
+            driver,
             open,
             closed,
             deadline,

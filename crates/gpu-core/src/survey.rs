@@ -32,6 +32,9 @@ impl Node {
             if self.writable && detail >= Detail::Load {
                 xids.apply(self, &mut snapshot);
             }
+            if snapshot.gpus.iter().any(Gpu::is_unread) || snapshot.unlisted(&self.config) > 0 {
+                cards.driver.note_missing_card();
+            }
             Ok(snapshot)
         })
     }

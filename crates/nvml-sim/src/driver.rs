@@ -174,6 +174,7 @@ fn unless_faulty(
             Some(Effect::Ignore) => return Ok(()),
             Some(Effect::NoPermission) => return Err(Code::NoPermission),
             Some(Effect::NotSupported) => return Err(Code::NotSupported),
+            Some(Effect::Deprecated) => return Err(Code::Deprecated),
             Some(Effect::Lost) => return Err(Code::GpuIsLost),
             Some(Effect::Unknown) => return Err(Code::Unknown),
             Some(Effect::DriverNotLoaded) => return Err(Code::DriverNotLoaded),

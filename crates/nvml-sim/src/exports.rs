@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_ulong};
 
 use nvml_wrapper_sys::bindings::{
     nvmlAccountingStats_t, nvmlFieldValue_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlPciInfo_t,
-    nvmlProcessInfo_t, nvmlUtilization_t,
+    nvmlProcessInfo_t, nvmlTemperature_t, nvmlUtilization_t,
 };
 
 use crate::driver::{self, Handle};
@@ -109,6 +109,8 @@ exports! {
     // Health
     nvmlDeviceGetTemperature(handle: Handle, _sensor: u32, out: Out<u32>) =
         on_card(handle, |it| out.put(it.gpu.temperature));
+    nvmlDeviceGetTemperatureV(handle: Handle, out: Out<nvmlTemperature_t>) =
+        on_card(handle, |it| out.update(1, |reading| it.temperature_v1(&mut reading[0])));
     nvmlDeviceGetTemperatureThreshold(handle: Handle, kind: u32, out: Out<u32>) =
         on_card(handle, |it| out.put(it.temperature_threshold(kind)?));
     nvmlDeviceGetMaxClockInfo(handle: Handle, kind: u32, out: Out<u32>) =
@@ -117,9 +119,19 @@ exports! {
         on_card(handle, |it| out.put(it.ecc_errors(kind, counter)?));
     nvmlDeviceGetFieldValues(handle: Handle, count: i32, out: Out<nvmlFieldValue_t>) =
         on_card(handle, |it| out.update(count.max(0) as usize, |fields| it.fields(fields)));
+    nvmlDeviceGetRemappedRows(
+        handle: Handle, corrected: Out<u32>, uncorrected: Out<u32>, pending: Out<u32>, failed: Out<u32>
+    ) = on_whole_card(handle, |it| {
+        corrected.put(0)?;
+        uncorrected.put(it.gpu.remapped_rows)?;
+        pending.put(it.gpu.remap_pending.into())?;
+        failed.put(it.gpu.remap_failed.into())
+    });
     nvmlDeviceGetRetiredPagesPendingStatus(handle: Handle, out: Out<u32>) =
         on_card(handle, |it| out.put(it.gpu.retired_pages_pending.ok_or(Code::NotSupported)?.into()));
     nvmlDeviceGetCurrentClocksThrottleReasons(handle: Handle, out: Out<u64>) =
+        on_card(handle, |it| out.put(it.gpu.throttle_reasons));
+    nvmlDeviceGetCurrentClocksEventReasons(handle: Handle, out: Out<u64>) =
         on_card(handle, |it| out.put(it.gpu.throttle_reasons));
 
     // Links and topology
@@ -155,6 +167,7 @@ extern "C" fn nvmlErrorString(code: u32) -> *const c_char {
         15 => c"GPU is lost",
         18 => c"Driver/library version mismatch",
         25 => c"Argument version mismatch",
+        26 => c"The requested functionality has been deprecated",
         _ => c"Unknown Error",
     };
     text.as_ptr()

@@ -15,6 +15,7 @@ pub struct Fault {
 pub enum Effect {
     NoPermission,
     NotSupported,
+    Deprecated,
     /// On a card: it is still counted, but no handle is given out and older handles fail.
     Lost,
     Unknown,

@@ -26,6 +26,7 @@ pub(crate) enum Code {
     GpuIsLost = 15,
     LibraryMismatch = 18,
     ArgumentVersionMismatch = 25,
+    Deprecated = 26,
     Unknown = 999,
 }
 

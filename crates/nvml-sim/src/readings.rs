@@ -98,6 +98,14 @@ impl Device<'_> {
         Ok(self.gpu.energy_millijoules.unwrap_or(drawn))
     }
 
+    pub(crate) fn temperature_v1(&self, out: &mut nvmlTemperature_t) -> Answer {
+        if out.version != size_of::<nvmlTemperature_t>() as u32 | 1 << 24 {
+            return Err(Code::ArgumentVersionMismatch);
+        }
+        out.temperature = self.gpu.temperature as i32;
+        Ok(())
+    }
+
     pub(crate) fn temperature_threshold(&self, kind: u32) -> Answer<u32> {
         match kind {
             nvmlTemperatureThresholds_enum_NVML_TEMPERATURE_THRESHOLD_SLOWDOWN => {

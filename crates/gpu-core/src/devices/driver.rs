@@ -1,11 +1,11 @@
 //! Loads and starts NVML.
 
-use super::{DeviceError, Fixed, Handle};
+use super::{DeviceError, Fixed, Handle, raw};
 use crate::{Failure, GpuUuid, Kind, Result, trust};
 use nix::libc;
 use nvml_wrapper::{Nvml, error::NvmlError};
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     error::Error,
     ffi::{CStr, CString, OsStr},
@@ -13,6 +13,7 @@ use std::{
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     rc::Rc,
+    time::{Duration, Instant},
 };
 
 // How messages begin that the health check tells apart.
@@ -20,12 +21,16 @@ pub(crate) const NO_LIBRARY: &str = "cannot load";
 pub(crate) const NOT_LOADED: &str = "the NVIDIA driver is not loaded";
 pub(crate) const MISMATCH: &str = "driver/library version mismatch";
 
+const BETWEEN_STARTS: Duration = Duration::from_secs(5);
+
 pub(crate) struct Driver {
-    /// Never shut down: a worker ends by a signal, and the kernel then does the same work.
+    /// Not shut down at the end: a worker ends by a signal, and the kernel then does the same work.
     nvml: ManuallyDrop<Nvml>,
     library: PathBuf,
     inode: u64,
     fixed: RefCell<BTreeMap<GpuUuid, Rc<Fixed>>>,
+    started: Cell<Instant>,
+    misses_a_card: Cell<bool>,
 }
 
 impl Driver {
@@ -48,15 +53,28 @@ impl Driver {
             library: path,
             inode,
             fixed: RefCell::default(),
+            started: Instant::now().into(),
+            misses_a_card: false.into(),
         })
     }
 
-    /// Includes cards that will refuse to open.
+    /// NVML finds its cards when it starts, so a later round starts it anew to see one come back.
+    pub fn note_missing_card(&self) {
+        self.misses_a_card.set(true);
+    }
+
+    /// Begins a round of work, when no handle is left of the last one. The count includes cards
+    /// that will refuse to open.
     pub fn count(&self) -> Result<u32> {
         // The old library would go on answering after an upgrade that no new process survives.
         if inode_of(&self.library) != Some(self.inode) {
             let library = self.library.display();
             return Err(Kind::NoDriver.because(format!("{library} was just replaced; try again")));
+        }
+        if self.started.get().elapsed() >= BETWEEN_STARTS && self.misses_a_card.take() {
+            self.started.set(Instant::now());
+            self.fixed.take();
+            raw::restart(&self.nvml).map_err(|error| outage("start", &self.library, error))?;
         }
         let count = self.nvml.device_count();
         count.map_err(|error| outage("count its GPUs", &self.library, error))

@@ -1,12 +1,9 @@
 //! How hard a GPU works. These readings inform; none of them decides a claim.
 
-use super::{Handle, Reading, is_unsupported, reading};
+use super::{Handle, Reading, either, reading};
 use nvml_wrapper::{
-    enum_wrappers::device::Clock,
-    error::{NvmlError, nvml_sym, nvml_try},
-    struct_wrappers::device::AccountingStats,
+    enum_wrappers::device::Clock, error::NvmlError, struct_wrappers::device::AccountingStats,
 };
-use nvml_wrapper_sys::bindings::nvmlMemory_t;
 use serde::{Deserialize, Serialize};
 
 /// `None` is a reading that is unsupported, failed or was not asked for.
@@ -23,8 +20,8 @@ pub struct Load {
 
 pub(super) struct Memory {
     pub total: u64,
-    used: u64,
-    free: u64,
+    pub used: u64,
+    pub free: u64,
 }
 
 impl Handle<'_> {
@@ -64,39 +61,15 @@ impl Handle<'_> {
     }
 
     pub(super) fn memory(&self) -> Reading<Memory> {
-        let answer = match self.device.memory_info() {
-            Ok(info) => Ok(Memory {
-                total: info.total,
-                used: info.used,
-                free: info.free,
-            }),
-            Err(error) if is_unsupported(&error) => self.memory_v1(),
-            Err(error) => Err(error),
-        };
-        match answer {
+        let v2 = self.device.memory_info().map(|info| Memory {
+            total: info.total,
+            used: info.used,
+            free: info.free,
+        });
+        match either(v2, || self.memory_v1()) {
             // Only root may ask a partitioned card, and nothing depends on the answer.
             Err(NvmlError::NoPermission) => Ok(None),
             other => reading("memory", other),
         }
-    }
-
-    /// Driver 470 has only this call, which nvml-wrapper does not offer. It counts the driver's
-    /// reserved memory as used.
-    #[allow(unsafe_code)]
-    fn memory_v1(&self) -> Result<Memory, NvmlError> {
-        let call = nvml_sym(self.device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref())?;
-        let mut info = nvmlMemory_t {
-            total: 0,
-            free: 0,
-            used: 0,
-        };
-        // SAFETY: the handle is valid while `self.device` lives, and `info` is the struct that
-        // nvml.h declares for this function.
-        nvml_try(unsafe { call(self.device.handle(), &mut info) })?;
-        Ok(Memory {
-            total: info.total,
-            used: info.used,
-            free: info.free,
-        })
     }
 }

@@ -4,6 +4,7 @@ mod driver;
 mod links;
 mod load;
 mod occupancy;
+mod raw;
 mod vitals;
 
 pub(crate) use driver::{Driver, MISMATCH, NO_LIBRARY, NOT_LOADED};
@@ -14,6 +15,7 @@ pub use vitals::Vitals;
 
 use crate::{GpuUuid, Identity, PciAddress};
 use nvml_wrapper::{Device, error::NvmlError};
+use nvml_wrapper_sys::bindings::nvmlReturn_enum_NVML_ERROR_DEPRECATED as DEPRECATED;
 use std::{
     cell::{Cell, OnceCell},
     fmt,
@@ -58,8 +60,22 @@ fn reading<T>(query: &str, answer: Result<T, NvmlError>) -> Reading<T> {
 fn is_unsupported(error: &NvmlError) -> bool {
     matches!(
         error,
-        NvmlError::NotSupported | NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_)
+        NvmlError::NotSupported
+            | NvmlError::FunctionNotFound
+            | NvmlError::FailedToLoadSymbol(_)
+            | NvmlError::UnexpectedVariant(DEPRECATED)
     )
+}
+
+/// `nvml.h` has two functions for many a reading, and a library may offer only one.
+fn either<T>(
+    first: Result<T, NvmlError>,
+    second: impl FnOnce() -> Result<T, NvmlError>,
+) -> Result<T, NvmlError> {
+    match first {
+        Err(error) if is_unsupported(&error) => second(),
+        answer => answer,
+    }
 }
 
 /// A card or one MIG instance.
@@ -146,6 +162,7 @@ impl<'d> Handle<'d> {
         (0..slots)
             .map(|slot| self.device.mig_device_by_index(slot))
             .filter(|device| !matches!(device, Err(NvmlError::NotFound)))
+            .filter(|device| !device.as_ref().is_err_and(is_unsupported))
             .map(Handle::new)
             .collect()
     }

@@ -1,6 +1,6 @@
 //! The readings that decide whether a GPU can be granted, and the one setter.
 
-use super::{DeviceError, Handle, Reading, is_unsupported, reading};
+use super::{DeviceError, Handle, Reading, either, is_unsupported, reading};
 use crate::Mode;
 use nvml_wrapper::{
     enum_wrappers::device::ComputeMode, enums::device::SampleValue, error::NvmlError,
@@ -134,23 +134,11 @@ type Listing = Result<Vec<ProcessInfo>, NvmlError>;
 
 /// `_v2` comes first: driver 470 lacks `_v3`, and some 535 releases garble its records.
 fn processes(v2: impl Fn() -> Listing, v3: impl Fn() -> Listing) -> Reading<Vec<GpuProcess>> {
-    let list = || {
-        v2().or_else(|error| {
-            if is_unsupported(&error) {
-                v3()
-            } else {
-                Err(error)
-            }
-        })
-    };
     // The list is counted and then fetched, and may grow in between.
-    let listing = list().or_else(|error| {
-        if matches!(error, NvmlError::InsufficientSize(_)) {
-            list()
-        } else {
-            Err(error)
-        }
-    });
+    let listing = match either(v2(), &v3) {
+        Err(NvmlError::InsufficientSize(_)) => either(v2(), &v3),
+        listing => listing,
+    };
     let describe = |info: ProcessInfo| GpuProcess {
         pid: info.pid,
         uid: crate::Process::with_pid(info.pid)

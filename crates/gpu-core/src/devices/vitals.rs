@@ -1,6 +1,6 @@
 //! The readings of the health check. Some take milliseconds, so nothing else asks for them.
 
-use super::{DeviceError, Handle, Reading, reading};
+use super::{DeviceError, Handle, Reading, either, reading};
 use nvml_wrapper::{
     bitmasks::device::ThrottleReasons,
     enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold},
@@ -32,7 +32,7 @@ pub struct Vitals {
     pub(crate) retirement_pending: bool,
     pub(crate) pcie_width: Option<u32>,
     pub(crate) pcie_max_width: Option<u32>,
-    pub(crate) nvlinks_up: BTreeSet<u32>,
+    pub(crate) nvlinks_up: Option<BTreeSet<u32>>,
     /// Readings that the card supports and did not give.
     pub(crate) failed: Vec<String>,
 }
@@ -58,8 +58,11 @@ impl Failures {
 impl Handle<'_> {
     pub fn vitals(&self) -> Vitals {
         let (device, mut failures) = (&self.device, Failures::default());
+        let throttling = either(device.current_throttle_reasons(), || {
+            self.clock_event_reasons()
+        });
         let throttling = failures
-            .ask("clock slowdowns", device.current_throttle_reasons())
+            .ask("clock slowdowns", throttling)
             .unwrap_or(ThrottleReasons::NONE);
         // The first two also set the last. Idling and a power cap are routine.
         let hardware_slowdown = [
@@ -70,12 +73,15 @@ impl Handle<'_> {
         .into_iter()
         .find(|(bit, _)| throttling.contains(*bit));
         let ecc = |counter| device.total_ecc_errors(MemoryError::Uncorrected, counter);
-        let mut is_set = |field| failures.note(self.field("row remapping", field)) > Some(0);
+        let temperature = either(device.temperature(TemperatureSensor::Gpu), || {
+            self.temperature_v1()
+        });
+        let (remap_pending, remap_failed) = self.remapping(&mut failures).unwrap_or_default();
         Vitals {
-            remap_pending: is_set(NVML_FI_DEV_REMAPPED_PENDING),
-            remap_failed: is_set(NVML_FI_DEV_REMAPPED_FAILURE),
+            remap_pending,
+            remap_failed,
             persistence: failures.ask("persistence mode", device.is_in_persistent_mode()),
-            temperature: failures.ask("temperature", device.temperature(TemperatureSensor::Gpu)),
+            temperature: failures.ask("temperature", temperature),
             slowdown_temperature: device
                 .temperature_threshold(TemperatureThreshold::Slowdown)
                 .ok()
@@ -88,11 +94,25 @@ impl Handle<'_> {
                 == Some(true),
             pcie_width: failures.ask("PCIe width", device.current_pcie_link_width()),
             pcie_max_width: device.max_pcie_link_width().ok(),
-            // A link that is down may answer "not supported", just as one that does not exist.
-            nvlinks_up: (0..MOST_NVLINKS)
-                .filter(|&link| device.link_wrapper_for(link).is_active().unwrap_or(false))
-                .collect(),
+            nvlinks_up: failures.ask("NVLinks", self.nvlinks_up()),
             failed: failures.0,
         }
+    }
+
+    /// The fields come first, because they alone answer in MIG mode.
+    fn remapping(&self, failures: &mut Failures) -> Option<(bool, bool)> {
+        let query = "row remapping";
+        let mut is_set = |field| Some(failures.note(self.field(query, field))? != 0);
+        let fields = is_set(NVML_FI_DEV_REMAPPED_PENDING).zip(is_set(NVML_FI_DEV_REMAPPED_FAILURE));
+        fields.or_else(|| failures.ask(query, self.remapped_rows()))
+    }
+
+    fn nvlinks_up(&self) -> Result<BTreeSet<u32>, NvmlError> {
+        let if_up = |link| match self.device.link_wrapper_for(link).is_active() {
+            // A link that is down may answer just as one that does not exist.
+            Ok(false) | Err(NvmlError::NotSupported | NvmlError::InvalidArg) => None,
+            answer => Some(answer.map(|_| link)),
+        };
+        (0..MOST_NVLINKS).filter_map(if_up).collect()
     }
 }

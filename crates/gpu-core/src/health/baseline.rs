@@ -22,7 +22,7 @@ impl Node {
         let (stored, boot_id) = (self.baseline(card), boot_id().unwrap_or_default());
         let in_this_boot = stored.ecc_lifetime.filter(|_| stored.boot_id == boot_id);
         let baseline = Baseline {
-            nvlinks: &stored.nvlinks | &vitals.nvlinks_up,
+            nvlinks: &stored.nvlinks | &vitals.nvlinks_up.clone().unwrap_or_default(),
             pcie_width: stored.pcie_width,
             ecc_lifetime: in_this_boot.into_iter().chain(vitals.ecc_lifetime).min(),
             boot_id: boot_id.into(),
@@ -42,7 +42,7 @@ impl Node {
         let mut baseline = self.update_baseline(card, vitals);
         baseline.ecc_lifetime = vitals.ecc_lifetime;
         if links {
-            baseline.nvlinks = vitals.nvlinks_up.clone();
+            baseline.nvlinks = vitals.nvlinks_up.clone().unwrap_or(baseline.nvlinks);
             baseline.pcie_width = vitals.pcie_width;
         }
         self.data(SHELF).write(card.as_str(), &baseline)

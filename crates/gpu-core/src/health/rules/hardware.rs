@@ -77,7 +77,7 @@ fn temperature(card: &Identity, vitals: &Vitals) -> Option<Finding> {
 }
 
 fn nvlinks(card: &Identity, vitals: &Vitals, normal: &Baseline) -> Option<Finding> {
-    let down = &normal.nvlinks - &vitals.nvlinks_up;
+    let down = &normal.nvlinks - vitals.nvlinks_up.as_ref()?;
     // MIG mode turns the links off.
     (!down.is_empty() && !card.partitioned).then(|| {
         let text = format!(
