@@ -4,6 +4,7 @@ use std::fs;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 
 use super::Sensor;
 use crate::support::{Effect, Node, wait_until};
@@ -92,6 +93,28 @@ fn a_hung_or_lost_card_costs_that_card_while_it_lasts() {
 }
 
 #[test]
+fn beside_a_lost_card_one_worker_serves_on_and_starts_nvml_anew() {
+    let node = Node::new(4);
+    let mut sensor = Sensor::start(&node);
+    sensor.report();
+    let (worker, starts) = (node.nvml_clients(), node.calls("nvmlInit"));
+    node.edit(|node| {
+        node.gpu[1].fault = vec![Effect::Lost.always()];
+        node.gpu[2].fault = vec![Effect::Unknown.on("nvmlDeviceGetComputeMode")];
+        node.gpu[3].absent = true;
+    });
+    assert_eq!(sensor.counts(), [1, 1, 1, 4]);
+    assert_eq!(node.nvml_clients(), worker);
+    wait_until("it looks for cards that came back", || {
+        assert_eq!(sensor.counts(), [1, 1, 1, 4]);
+        node.calls("nvmlInit") > starts
+    });
+    node.edit(|node| node.gpu = vec![Default::default(); 4]);
+    assert_eq!(sensor.counts(), [4; 4]);
+    assert_eq!(node.nvml_clients(), worker);
+}
+
+#[test]
 fn a_killed_worker_is_replaced_unnoticed() {
     let node = Node::new(2);
     let mut sensor = Sensor::start(&node);
@@ -128,4 +151,28 @@ fn an_unusable_state_directory_means_none_free_until_it_is_mended() {
     assert_eq!(sensor.counts(), NONE_OF_TWO);
     fs::remove_file(node.state_dir()).unwrap();
     assert_eq!(sensor.counts(), [2; 4]);
+}
+
+#[test]
+fn the_consumable_keeps_its_name_through_a_broken_configuration_and_a_panic() {
+    let node = Node::new(1);
+    node.configure("sge.resource = 'cards'");
+    let mut sensor = Sensor::start(&node);
+    assert_eq!(sensor.report()["cards"], "1");
+    let good = fs::read_to_string(node.config()).unwrap();
+    node.write("config.toml", "broken");
+    assert_eq!(sensor.report()["cards"], "0");
+    node.write("config.toml", &good);
+
+    // Rounding this size up overflows, which is a panic in a test build.
+    let path = node.data_dir().join("inventory.json");
+    let mut inventory: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    inventory["gpus"][0]["memory"] = u64::MAX.into();
+    fs::write(path, inventory.to_string()).unwrap();
+    node.edit(|node| node.fault = vec![Effect::DriverNotLoaded.always()]);
+    assert_eq!(sensor.report()["cards"], "0");
+    node.edit(|node| node.fault.clear());
+    assert_eq!(sensor.report()["cards"], "1");
+    let said = sensor.process.finish().succeeds().stderr;
+    assert_eq!(said.contains("panicked"), cfg!(debug_assertions), "{said}");
 }

@@ -115,3 +115,12 @@ fn the_consumable_may_have_any_name_and_a_model_cannot_end_the_report() {
     assert_eq!(values["gpu.ndev"], "1");
     assert!(values["gpu.names"].starts_with(r"a\nend;"), "{values:?}");
 }
+
+#[test]
+fn an_rsmap_gets_no_load_value() {
+    let node = Node::new(2);
+    node.configure("sge.rsmap = true");
+    claim(&node, "--gpu 1");
+    let values = Sensor::start(&node).report();
+    assert_eq!((values.get("gpu"), &*values["gpu.free"]), (None, "1"));
+}

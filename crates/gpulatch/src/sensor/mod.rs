@@ -57,7 +57,8 @@ fn role_of_link() -> Option<Role> {
 }
 
 fn report_once(flag: &ConfigFlag, report: fn(&Snapshot, &Config) -> String) -> ExitCode {
-    let site = Site::open(Config::load_or_last_good(flag.file.as_deref()));
+    let loaded = Config::load_or_last_good(flag.file.as_deref());
+    let site = Site::open(loaded, &Config::default());
     let (snapshot, failure) = Probe::new(&site).look();
     failure.iter().for_each(say);
     cli::finish(cli::print(&report(&snapshot, site.config())))

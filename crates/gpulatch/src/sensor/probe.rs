@@ -1,7 +1,7 @@
 //! The sensor's view of the node, and its hold on the driver.
 
 use crate::desk;
-use gpu_core::{Config, Detail, Failure, Gpu, GpuUuid, Node, Result, Snapshot, Worker};
+use gpu_core::{Config, Detail, Failure, GpuUuid, Node, Result, Snapshot, Worker};
 use std::time::Instant;
 
 pub struct Site {
@@ -12,9 +12,10 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn open(loaded: Result<Config>) -> Self {
+    /// `fallback` serves in place of a configuration that did not load.
+    pub fn open(loaded: Result<Config>, fallback: &Config) -> Self {
         let configured = loaded.is_ok();
-        let fallback = loaded.clone().unwrap_or_default();
+        let fallback = loaded.as_ref().unwrap_or(fallback).clone();
         let (node, unusable) = match loaded.and_then(open_node) {
             Ok(node) => (node, None),
             Err(failure) => (Node::read_only(fallback), Some(failure)),
@@ -69,9 +70,8 @@ impl<'s> Probe<'s> {
             Err(failure) if !self.site.configured => (Snapshot::default(), Some(failure)),
             Err(failure) => (node.known_without_driver(&failure), Some(failure)),
         };
-        // An open NVML blocks the reset of a drained card, and does not notice a lost one's return.
-        let may_stay_open = |gpu: &Gpu| gpu.drain.is_none() && !gpu.is_unread();
-        if failure.is_none() && snapshot.gpus.iter().all(may_stay_open) {
+        // An open NVML blocks the reset of a drained card, and the reload of a failed driver.
+        if failure.is_none() && snapshot.gpus.iter().all(|gpu| gpu.drain.is_none()) {
             let uuids = snapshot.gpus.iter().map(|gpu| gpu.identity.uuid.clone());
             self.held = uuids.collect();
         } else {

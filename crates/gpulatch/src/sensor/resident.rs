@@ -32,9 +32,12 @@ pub fn serve(flag: &ConfigFlag) -> ExitCode {
         requests: Requests::default(),
         complaint: None,
     };
+    // The last that loaded, because it names the consumable.
+    let mut config = Config::default();
     while sensor.await_request(None) {
-        if catch_unwind(AssertUnwindSafe(|| sensor.serve_while_configured_alike())).is_err() {
-            sensor.answer(&Snapshot::default(), &Config::default());
+        let serve = || sensor.serve_while_configured_alike(&mut config);
+        if catch_unwind(AssertUnwindSafe(serve)).is_err() {
+            sensor.answer(&Snapshot::default(), &config);
         }
     }
     ExitCode::SUCCESS
@@ -42,10 +45,11 @@ pub fn serve(flag: &ConfigFlag) -> ExitCode {
 
 impl Sensor<'_> {
     /// Answers one request at least.
-    fn serve_while_configured_alike(&mut self) {
+    fn serve_while_configured_alike(&mut self, config: &mut Config) {
         let flag = self.flag;
         let load = || Config::load_or_last_good(flag.file.as_deref());
-        let site = Site::open(load());
+        let site = Site::open(load(), config);
+        config.clone_from(site.config());
         let mut probe = Probe::new(&site);
         loop {
             let (snapshot, failure) = probe.look();
