@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::health::{formats::eventful_node, health, xid};
 use crate::promises::claims::{hold, kill_holder};
-use crate::support::{Effect, Node, Run, wait_until};
+use crate::support::{Effect, Machine, Node, Run, wait_until};
 
 const NOBODY: u32 = 65534;
 
@@ -76,4 +76,26 @@ fn a_user_can_check_but_changes_nothing() {
         run("gpulatch", &[verb, "0"]).exits(77);
     }
     assert_eq!((node.records().len(), node.setter_calls()), (1, calls));
+}
+
+#[test]
+fn a_missing_driver_is_a_fault_only_with_a_card_of_the_hosts_own_on_the_bus() {
+    let node = Node::from_toml("fault = [{ effect = 'driver_not_loaded' }]");
+    let machine = Machine::with(&node);
+    let bus = "/sys/bus/pci/devices";
+    machine
+        .sh("root", &format!("mount -t tmpfs tmpfs {bus}"))
+        .succeeds();
+    let check_with = |slot: u8, vendor: &str, class: &str, driver: &str| {
+        let script = format!(
+            "mkdir {bus}/0000:0{slot}:00.0; cd $_; echo {vendor} >vendor; echo {class} >class
+             ln -s ../../drivers/{driver} driver; gpu-health"
+        );
+        machine.sh("root", &script)
+    };
+    check_with(1, "0x1a03", "0x030000", "ast").succeeds();
+    check_with(2, "0x10de", "0x040300", "snd_hda_intel").succeeds();
+    check_with(3, "0x10de", "0x030200", "vfio-pci").succeeds();
+    let checked = check_with(4, "0x10de", "0x030200", "nouveau");
+    checked.exits(2).stdout_has("driver_missing");
 }
