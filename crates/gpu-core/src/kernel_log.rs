@@ -65,53 +65,31 @@ fn pid_in(text: &str) -> Option<u32> {
     pid.parse().ok().filter(|&pid| pid != 0)
 }
 
-/// A reader that remembers its place.
 #[derive(Debug)]
-pub struct KernelLog(Source);
-
-#[derive(Debug)]
-enum Source {
+pub(crate) enum KernelLog {
     Device(File),
-    Plain { path: PathBuf, seen: Vec<Xid> },
+    Plain(PathBuf),
 }
 
 impl KernelLog {
     /// Starts at the oldest record that is still there.
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = open_without_blocking(path)?;
-        Ok(Self(if file.metadata()?.is_file() {
-            Source::Plain {
-                path: path.to_owned(),
-                seen: Vec::new(),
-            }
+        Ok(if file.metadata()?.is_file() {
+            Self::Plain(path.to_owned())
         } else {
-            Source::Device(file)
-        }))
+            Self::Device(file)
+        })
     }
 
-    /// The Xids that came since the last call. Never waits for more.
-    pub fn read_new(&mut self) -> io::Result<Vec<Xid>> {
-        match &mut self.0 {
-            Source::Device(device) => read_device(device),
-            // Going by content serves a file that grew, was truncated or was replaced alike.
-            Source::Plain { path, seen } => {
-                let now = read_plain(path)?;
-                let known = seen
-                    .iter()
-                    .zip(&now)
-                    .take_while(|(old, new)| is_same(old, new))
-                    .count();
-                *seen = now;
-                Ok(seen[known..].to_vec())
-            }
+    /// The device gives each Xid once. A plain file gives all that it has, because it may have
+    /// been truncated or replaced. Never waits for more.
+    pub fn read(&mut self) -> io::Result<Vec<Xid>> {
+        match self {
+            Self::Device(device) => read_device(device),
+            Self::Plain(path) => read_plain(path),
         }
     }
-}
-
-/// The earlier reading may have caught the line half written.
-fn is_same(old: &Xid, new: &Xid) -> bool {
-    (old.sequence, old.pci, old.code) == (new.sequence, new.pci, new.code)
-        && new.text.starts_with(&old.text)
 }
 
 fn open_without_blocking(path: &Path) -> io::Result<File> {

@@ -22,7 +22,7 @@ impl Xid {
 #[derive(Default)]
 pub(crate) struct XidWatch {
     log: Option<KernelLog>,
-    /// Kept, because the log gives each record once and a verdict may fail to be stored.
+    /// Kept, because the device gives each record once and a verdict may fail to be stored.
     latest: BTreeMap<PciAddress, Xid>,
 }
 
@@ -48,7 +48,7 @@ impl XidWatch {
             Some(log) => log,
             closed => closed.insert(KernelLog::open(path)?),
         };
-        let faults = log.read_new()?.into_iter();
+        let faults = log.read()?.into_iter();
         let faults = faults.filter(|xid| xid.hardware_fault().is_some());
         self.latest.extend(faults.map(|xid| (xid.pci, xid)));
         Ok(())

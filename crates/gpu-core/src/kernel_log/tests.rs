@@ -130,27 +130,27 @@ fn a_plain_file_is_followed_as_it_grows_shrinks_and_is_replaced() {
     let path = dir.path().join("kmsg");
     fs::write(&path, record(1, 13)).unwrap();
     let mut log = KernelLog::open(&path).unwrap();
-    assert_eq!(codes(log.read_new()), [13]);
-    assert_eq!(log.read_new().unwrap(), []);
+    assert_eq!(codes(log.read()), [13]);
     fs::write(&path, record(1, 13) + &record(2, 31)).unwrap();
-    assert_eq!(codes(log.read_new()), [31]);
+    assert_eq!(codes(log.read()), [13, 31]);
     fs::write(&path, record(1, 48) + &record(2, 64)).unwrap();
-    assert_eq!(codes(log.read_new()), [48, 64]);
+    assert_eq!(codes(log.read()), [48, 64]);
     fs::remove_file(&path).unwrap();
-    assert_eq!(log.read_new().unwrap(), []);
+    assert_eq!(log.read().unwrap(), []);
     fs::write(&path, record(3, 79)).unwrap();
-    assert_eq!(codes(log.read_new()), [79]);
+    assert_eq!(codes(log.read()), [79]);
 }
 
 #[test]
-fn a_line_written_byte_by_byte_is_reported_once_with_its_whole_code() {
+fn a_line_written_byte_by_byte_never_gives_half_a_code() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     let mut log = KernelLog::open(file.path()).unwrap();
     let mut found = Vec::new();
     for byte in (record(1, 119) + &record(2, 79)).bytes() {
         file.write_all(&[byte]).unwrap();
-        found.extend(codes(log.read_new()));
+        found.extend(codes(log.read()).pop());
     }
+    found.dedup();
     assert_eq!(found, [119, 79]);
 }
 
@@ -163,7 +163,7 @@ fn a_bom_crlf_a_huge_line_and_no_last_newline_change_nothing() {
         .unwrap();
     let expected = [record(1, 48), record(3, 79)].map(|line| parse(line.as_bytes()).unwrap());
     assert_eq!(
-        KernelLog::open(file.path()).unwrap().read_new().unwrap(),
+        KernelLog::open(file.path()).unwrap().read().unwrap(),
         expected
     );
 }

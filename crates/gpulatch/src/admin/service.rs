@@ -20,12 +20,9 @@ pub fn drain(config: Config, which: &Which, reason: &str) -> Result<()> {
     let snapshot = node.survey(Detail::Occupancy);
     for gpu in which.resolve(&node, &snapshot)? {
         node.drain(&gpu.uuid, reason)?;
-        for claim in node.ledger.granted()?.iter().filter(|claim| {
-            claim
-                .gpus
-                .iter()
-                .any(|own| own.uuid == gpu.uuid || *own.card() == gpu.uuid)
-        }) {
+        let is_part = |own: &Identity| own.uuid == gpu.uuid || *own.card() == gpu.uuid;
+        let claims = node.ledger.granted()?;
+        for claim in claims.iter().filter(|it| it.gpus.iter().any(is_part)) {
             say(format!(
                 "{gpu} is drained, but still claimed ({})",
                 claim.owner()
@@ -48,12 +45,12 @@ pub fn resume(config: Config, which: &Which) -> Result<()> {
             say(format!("{}: dismissed Xid {}", gpu.identity, xid.code));
         }
     }
-    let forgotten = if which.all {
-        node.drained_gpus()?
-    } else {
-        Vec::new()
-    };
-    for uuid in gpus.iter().map(|gpu| &gpu.uuid).chain(&forgotten) {
+    let mut uuids: Vec<_> = gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+    if which.all {
+        // These include MIG instances, and cards that have been replaced.
+        uuids.extend(node.drained_gpus()?);
+    }
+    for uuid in &uuids {
         node.resume(uuid)?;
     }
     let after = snapshot
