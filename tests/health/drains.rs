@@ -30,7 +30,7 @@ fn cards_are_drained_and_resumed_with_the_driver_down() {
     assert_fine(&node);
     node.edit(|node| node.fault = vec![Effect::LibraryMismatch.always()]);
     admin(&node, "drain --all").succeeds();
-    admin(&node, "resume 1").succeeds();
+    admin(&node, "resume 1").succeeds().stderr_has("mismatch");
     node.edit(|node| node.fault.clear());
     assert_eq!(node.states(), ["drained", "free"]);
 }

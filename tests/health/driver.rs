@@ -93,6 +93,17 @@ fn a_card_that_the_driver_dropped_is_missed_until_it_is_forgotten() {
 }
 
 #[test]
+fn a_lost_card_is_counted_once_when_its_index_has_shifted() {
+    let node = known(3);
+    node.edit(|node| {
+        node.gpu[0].absent = true;
+        node.gpu[2].fault = vec![Effect::Lost.always()];
+    });
+    let checked = health(&node, "").exits(2);
+    checked.stdout_has("1 of 3 GPUs in service; 2 critical");
+}
+
+#[test]
 fn a_new_card_in_the_same_slot_replaces_the_old_one() {
     let node = known(2);
     node.edit(|node| node.gpu[1].uuid = Some("GPU-00000000-new".into()));

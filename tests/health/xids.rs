@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{admin, assert_fine, assert_has, findings, health, only, xid};
 use crate::promises::claims::{claim, try_claim};
-use crate::support::Node;
+use crate::support::{Effect, Node};
 
 #[test]
 fn hardware_xids_withhold_their_own_card() {
@@ -80,4 +80,30 @@ fn a_log_that_cannot_be_read_is_noted_and_is_no_finding() {
     fs::remove_file(node.path("kmsg")).unwrap();
     let checked = health(&node, "").succeeds();
     checked.stdout_has("note: new Xids were not looked for");
+}
+
+#[test]
+fn an_xid_that_takes_the_driver_down_is_told_and_outlasts_the_outage() {
+    let node = Node::new(2);
+    assert_fine(&node);
+    node.kernel_says(&xid(7, 1, 119));
+    node.edit(|node| node.fault = vec![Effect::Unknown.always()]);
+    let found = findings(&node, 2);
+    let codes: Vec<_> = found.iter().map(|finding| &finding["code"]).collect();
+    assert_eq!(codes, ["driver_failed", "xid"]);
+    node.edit(|node| node.fault.clear());
+    assert_eq!(node.states(), ["free", "unhealthy"]);
+}
+
+#[test]
+fn a_forgotten_card_that_comes_back_still_has_its_xid() {
+    let node = Node::new(2);
+    assert_fine(&node);
+    node.kernel_says(&xid(7, 1, 79));
+    node.edit(|node| node.gpu[1].absent = true);
+    health(&node, "").exits(2).stdout_has("Xid 79");
+    admin(&node, "forget --all").succeeds();
+    assert_fine(&node);
+    node.edit(|node| node.gpu[1].absent = false);
+    assert_eq!(node.states(), ["free", "unhealthy"]);
 }

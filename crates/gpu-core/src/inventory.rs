@@ -26,6 +26,7 @@ impl Node {
         gpus.retain(|gpu| gpu.card() != card);
         self.data("").write(NAME, &Inventory { gpus })?;
         self.drop_baseline(card)?;
+        self.end_drain(card)?;
         audit::note(&self.config, format!("forget gpu={card}"));
         Ok(())
     }
@@ -46,11 +47,9 @@ pub(crate) fn compare(cards: &Cards, snapshot: &mut Snapshot) {
         .filter(|gpu| !gpu.is_unread())
         .map(|gpu| gpu.identity.clone())
         .collect();
+    let as_known = |card: &GpuUuid| known.iter().find(|old| old.uuid == *card);
     let is_replaced = |card: &GpuUuid| {
-        let pci = known
-            .iter()
-            .find(|old| old.uuid == *card)
-            .and_then(|old| old.pci);
+        let pci = as_known(card).and_then(|old| old.pci);
         read.iter()
             .any(|new| new.uuid == *card || (pci.is_some() && new.pci == pci))
     };
@@ -59,12 +58,6 @@ pub(crate) fn compare(cards: &Cards, snapshot: &mut Snapshot) {
         .filter(|old| !is_replaced(old.card()))
         .collect();
 
-    let index_of = |card: &GpuUuid| {
-        known
-            .iter()
-            .find(|old| old.uuid == *card)
-            .and_then(|old| old.index)
-    };
     for &old in &silent {
         if let Some(gpu) = snapshot
             .gpus
@@ -84,7 +77,7 @@ pub(crate) fn compare(cards: &Cards, snapshot: &mut Snapshot) {
         let closed = cards
             .closed
             .iter()
-            .find(|(index, _)| Some(*index) == index_of(old.card()));
+            .find(|(index, _)| Some(*index) == as_known(old.card()).and_then(|card| card.index));
         let trouble = match (parent, closed) {
             (Some(parent), _) => parent.trouble.clone(),
             (_, Some((_, None))) => Some(survey::trouble(None)),
@@ -102,11 +95,21 @@ pub(crate) fn compare(cards: &Cards, snapshot: &mut Snapshot) {
             trouble,
         ));
     }
-    for (index, error) in cards
+    // A dropped card shifts the later indices, so one that did not open may be any that is missed.
+    let is_unplaced = |gpu: &&Gpu| gpu.identity.index.is_none() && gpu.identity.parent.is_none();
+    let unplaced = snapshot.gpus.iter().filter(is_unplaced).count();
+    let is_named = |index| {
+        snapshot
+            .gpus
+            .iter()
+            .any(|gpu| gpu.identity.index == Some(index))
+    };
+    let unnamed: Vec<_> = cards
         .closed
         .iter()
-        .filter(|(index, _)| silent.iter().all(|old| old.index != Some(*index)))
-    {
+        .filter(|(index, _)| !is_named(*index))
+        .collect();
+    for (index, error) in unnamed.into_iter().skip(unplaced) {
         snapshot.nameless.push(format!(
             "GPU {index}: {}",
             survey::trouble(error.as_ref()).text

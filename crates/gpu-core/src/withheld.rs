@@ -42,11 +42,15 @@ impl Node {
         if let Some(xid) = &xid {
             store_xid(&self.state(DISMISSED), gpu, xid)?;
         }
-        let resumed = self.data(DRAINS).remove(gpu.as_str())? || xid.is_some();
+        let resumed = self.end_drain(gpu)? || xid.is_some();
         if resumed {
             audit::note(&self.config, format!("resume gpu={gpu}"));
         }
         Ok(resumed)
+    }
+
+    pub(crate) fn end_drain(&self, gpu: &GpuUuid) -> Result<bool> {
+        self.data(DRAINS).remove(gpu.as_str())
     }
 
     /// Needs no driver.

@@ -86,6 +86,10 @@ impl Node {
             Ok(answer) => (facts.snapshot, repairs) = answer,
             Err(failure) if failure.kind == Kind::NoDriver => {
                 facts.snapshot = self.known_without_driver(&failure);
+                // An Xid is often why the driver fails, and still stands once it answers again.
+                if !facts.snapshot.gpus.is_empty() {
+                    xids.apply(self, &mut facts.snapshot);
+                }
                 facts.outage = Some(failure).filter(|failure| {
                     Code::of_outage(failure) != Code::DriverMissing || self.needs_driver()
                 });

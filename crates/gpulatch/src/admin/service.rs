@@ -55,6 +55,7 @@ pub fn resume(config: Config, which: &Which) -> Result<()> {
     }
     let after = snapshot
         .and_then(|_| node.survey(Detail::Occupancy))
+        .inspect_err(|failure| say(format!("every card is still withheld: {failure}")))
         .unwrap_or_default();
     for gpu in after
         .gpus
@@ -93,11 +94,7 @@ pub fn forget(config: Config, which: &Which) -> Result<()> {
             "{gpu} is still in the node; to keep claims off it, use gpulatch drain"
         )));
     }
-    gone.iter().try_for_each(|gpu| {
-        node.forget(gpu.card())
-            .and_then(|()| node.resume(&gpu.uuid))
-            .map(drop)
-    })
+    gone.iter().try_for_each(|gpu| node.forget(gpu.card()))
 }
 
 fn open(config: Config) -> Result<Node> {

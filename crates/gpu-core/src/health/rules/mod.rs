@@ -14,9 +14,8 @@ pub(super) fn judge(facts: &Facts, config: &Config) -> Vec<Finding> {
             .iter()
             .map(|stale| claims::stale(stale, &facts.snapshot)),
     );
-    // With the driver down every card is unread, which would say the same thing for each.
-    for gpu in facts.snapshot.gpus.iter().filter(|_| !facts.snapshot.blind) {
-        findings.extend(withholding(gpu));
+    for gpu in &facts.snapshot.gpus {
+        findings.extend(withholding(gpu, facts.snapshot.blind));
         findings.extend(claims::judge(gpu, facts, config));
         if let (Some(vitals), Some(normal)) = (&gpu.vitals, facts.baselines.get(&gpu.identity.uuid))
         {
@@ -59,13 +58,15 @@ fn of_node(facts: &Facts, config: &Config) -> Vec<Finding> {
 }
 
 /// The faults that keep a GPU from claims. A MIG instance has its card's, which are told once.
-fn withholding(gpu: &Gpu) -> Vec<Finding> {
+fn withholding(gpu: &Gpu, blind: bool) -> Vec<Finding> {
     let (identity, is_card) = (&gpu.identity, gpu.identity.parent.is_none());
     let name = identity
         .index
         .map_or(identity.uuid.to_string(), |index| index.to_string());
     let mut findings = Vec::new();
-    if let Some(trouble) = gpu.trouble.as_ref().filter(|_| is_card || !gpu.is_unread()) {
+    // With the driver down every card is unread, which would say the same thing for each.
+    let is_its_own = !blind && (is_card || !gpu.is_unread());
+    if let Some(trouble) = gpu.trouble.as_ref().filter(|_| is_its_own) {
         let reset = "; see the kernel log, and drain and reset the card or reboot the node";
         let forget = format!(
             "; reboot the node, or run gpulatch forget {} if the card was removed for good",
