@@ -118,7 +118,8 @@ fn what_the_deb_installs_is_accepted_by_the_programs_that_read_it() {
         visudo -cf /etc/sudoers.d/gpulatch
         getent group gpulatch | grep ':$'
         test -z "$(find /etc/systemd -name 'gpulatch*')"
-        for link in /usr/libexec/gpulatch/*; do test -x $link; done
+        named=$(grep -rhoE '/usr/libexec/gpulatch/[a-z-]+' /usr/share/gpulatch)
+        for link in /usr/libexec/gpulatch/* $named; do test -x $link; done
         for command in /usr/bin/gpu{latch,-*}; do
             zgrep -q -e '\\-\\-config' /usr/share/man/man1/${command##*/}.1.gz
             bash -ec ". /usr/share/bash-completion/completions/${command##*/}; complete -p ${command##*/}"

@@ -1,9 +1,12 @@
 //! What makes undoing harder in Grid Engine: complexes belong to the whole cell, and the master
 //! keeps one for as long as anything refers to it, even a load value.
 
-use super::qconf::{Object, Setting, client, this_host};
-use crate::say;
-use gpu_core::Result;
+use super::{
+    Inherited,
+    qconf::{Object, Setting, client, this_host},
+};
+use crate::{say, setup::host::runs};
+use gpu_core::{Kind, Result};
 use std::time::{Duration, Instant};
 
 /// execd hears of a change with one load report, and drops the values with the next. They are 40 s
@@ -12,27 +15,47 @@ const SENSOR_PATIENCE: Duration = Duration::from_secs(150);
 
 /// `Some` says why the setting has to stay as it is.
 pub fn restore(setting: &Setting, value: Option<&str>, resource: &str) -> Result<Option<String>> {
-    if let Setting::Complex { name } = setting
-        && let Some(host) = host_that_needs(name, resource)?
-    {
+    let Setting::Complex { name } = setting else {
+        return setting.write(value).map(|()| None);
+    };
+    if let Some(host) = host_that_needs(name, resource)? {
         return Ok(Some(format!("{host} still has GPUs")));
     }
-    match setting.write(value) {
-        Err(denial) if denial.message.contains("still referenced") => {
-            return Ok(Some("the cell still refers to it".into()));
-        }
-        other => other?,
+    let is_in_use = |written: &Result<()>| {
+        written
+            .as_ref()
+            .is_err_and(|denial| denial.message.contains("still referenced"))
+    };
+    let mut written = setting.write(value);
+    if is_in_use(&written) {
+        await_silence(&this_host()?)?;
+        written = setting.write(value);
     }
-    if let Setting::Parameter { host, .. } = setting
-        && is_sensor_heard(host)?
+    match is_in_use(&written) {
+        true => Ok(Some("the cell still refers to it".into())),
+        false => written.map(|()| None),
+    }
+}
+
+/// Returns once the values of a sensor that has been taken out are gone.
+fn await_silence(host: &str) -> Result<()> {
+    let sensors = Inherited::by(host)?;
+    if sensors
+        .get("load_sensor")
+        .is_some_and(|list| runs(list, "gpu-sensor"))
+        || !is_sensor_heard(host)?
     {
-        say("waiting for the load sensor's values to go, which takes up to two load reports");
-        let start = Instant::now();
-        while start.elapsed() < SENSOR_PATIENCE && is_sensor_heard(host)? {
-            std::thread::sleep(Duration::from_secs(1));
-        }
+        return Ok(());
     }
-    Ok(None)
+    say("waiting for the load sensor's values to go, which takes up to two load reports");
+    let start = Instant::now();
+    while is_sensor_heard(host)? {
+        if start.elapsed() > SENSOR_PATIENCE {
+            return Err(Kind::NotNow.because("the sensor's values are still there; check that sge_execd runs, and run --undo again"));
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    Ok(())
 }
 
 fn is_sensor_heard(host: &str) -> Result<bool> {
