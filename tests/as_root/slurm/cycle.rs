@@ -46,6 +46,8 @@ fn a_job_with_no_gpu_sees_none_and_loads_no_nvml() {
     assert_eq!(site.run("", SHOW).succeeds().stdout, "cuda= nvidia=void\n");
     site.configure("unrequested = 'leave'");
     assert_eq!(srun().succeeds().stdout, "cuda=unset nvidia=\n");
+    let inherited_claim = site.run("--export=ALL,GPULATCH_CLAIM=abc", "echo $GPULATCH_CLAIM");
+    assert_eq!(inherited_claim.succeeds().stdout, "\n");
     assert_eq!(site.node.calls("nvmlInit"), 0);
     assert!(!site.node.state_dir().exists());
 }

@@ -7,7 +7,7 @@ use super::{
     required,
 };
 use crate::{Hook, hook};
-use gpu_core::{Claim, Config, GpuUuid, Kind, Mode, NO_GPUS, Node, Result, Unrequested, printable};
+use gpu_core::{Claim, Config, GpuUuid, Kind, Mode, Node, Result, printable};
 use std::{fmt::Display, io::Write};
 
 const MPS_SHARE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
@@ -17,11 +17,12 @@ pub(super) fn prolog(hook: &Hook) -> Result<()> {
 }
 
 fn set_up(hook: &Hook) -> Result<()> {
-    let has_gpus = step_gpu_count(hook) > 0;
+    // A share of a card under MPS does not count among a step's GPUs.
+    let has_gpus = step_gpu_count(hook) > 0 || hook.variable(MPS_SHARE).is_some();
     let node = match hook.config.clone() {
         Ok(config) => Node::read_only(config),
         Err(broken) if has_gpus => return Err(broken),
-        Err(_) => return hide(&Config::default()),
+        Err(_) => return hide(hook, &Config::default()),
     };
     let refuse = |why: &str| Err(Kind::NotNow.because(why));
     match note::shelf(&node).read::<Note>(&job_id(hook)?) {
@@ -31,7 +32,7 @@ fn set_up(hook: &Hook) -> Result<()> {
             Outcome::Refused(why) => refuse(&why),
             Outcome::Unfinished => refuse("the Prolog was killed before it had this job's GPUs"),
         },
-        _ if !has_gpus => hide(&node.config),
+        _ if !has_gpus => hide(hook, &node.config),
         Ok(None) => refuse(
             "no Prolog has locked this job's GPUs; an admin should look for gpulatch in this \
              node's syslog, and at Prolog in slurm.conf",
@@ -61,7 +62,7 @@ fn show(hook: &Hook, node: &Node, grant: &Grant) -> Result<()> {
     }
     match own_gpus(hook, grant) {
         // A step that asked for none of the job's GPUs.
-        Some(own) if own.is_empty() => hide(&node.config),
+        Some(own) if own.is_empty() => hide(hook, &node.config),
         Some(own) => export(narrowed(claim, &own).variables(|_| true)),
         None => export([("GPULATCH_CLAIM", claim.id)]),
     }
@@ -104,11 +105,8 @@ fn narrowed(mut claim: Claim, own: &[&GpuUuid]) -> Claim {
     claim
 }
 
-fn hide(config: &Config) -> Result<()> {
-    match config.unrequested {
-        Unrequested::Hide => export(NO_GPUS),
-        Unrequested::Leave => Ok(()),
-    }
+fn hide(hook: &Hook, config: &Config) -> Result<()> {
+    export(hook::without_gpus(config, |name| hook.variable(name)))
 }
 
 fn export(variables: impl IntoIterator<Item = (&'static str, impl Display)>) -> Result<()> {
