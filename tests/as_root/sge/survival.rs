@@ -162,7 +162,9 @@ fn a_broken_configuration_holds_back_gpu_jobs_only_if_none_ever_loaded() {
             .write("/etc/gpulatch/config.toml", "set_mod = true\n", 0o644)
     };
     typo();
-    let (waiting, plain) = (cell.submit("-l gpu=1"), cell.submit(""));
+    cell.add_complex("mem_free mem_free MEMORY <= YES YES 0 0");
+    cell.set_capacity("node1", "mem_free=8G");
+    let (waiting, plain) = (cell.submit("-l gpu=1"), cell.submit("-l mem_free=1M"));
     assert_eq!(cell.wait(plain).succeeds().stdout, "gpus=\n");
     assert_eq!(cell.accounting_rows(plain), 1);
     cell.wait_for_requeue(waiting, "set_mod");

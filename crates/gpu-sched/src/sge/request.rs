@@ -27,8 +27,8 @@ pub(super) fn wanted(spool: &Spool, config: &Result<Config>) -> Result<Option<Wa
         .gpu_count(&sge.resource, sge.default_request, slots)
         .map_err(at_fault)?;
     match config {
-        // With no configuration, any consumable could be the one that stands for GPUs.
-        Err(broken) if count > 0 || resources.has_consumable() => Err(broken.clone()),
+        // With no configuration, the consumable that stands for GPUs may have any name.
+        Err(broken) if count > 0 || resources.may_be_for_gpus() => Err(broken.clone()),
         _ if count == 0 => Ok(None),
         _ => described(&resources, count).map(Some),
     }

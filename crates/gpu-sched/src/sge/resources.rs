@@ -2,6 +2,9 @@
 
 use anyhow::{Result, bail, ensure};
 
+/// More than any host has.
+const MOST_GPUS: f64 = 1024.0;
+
 /// How often the scheduler books a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Consumable {
@@ -83,11 +86,10 @@ impl Resources {
         self.get(resource).map(|request| request.consumable)
     }
 
-    /// Whether the job requests any consumable, of whatever name.
-    pub fn has_consumable(&self) -> bool {
-        self.0
-            .iter()
-            .any(|request| request.consumable != Consumable::No)
+    /// Whether any request, of whatever name, could be for GPUs. One such as `h_vmem=4G` cannot.
+    pub fn may_be_for_gpus(&self) -> bool {
+        let is_too_many = |request: &Request| request.value > MOST_GPUS;
+        (self.0.iter()).any(|request| request.consumable != Consumable::No && !is_too_many(request))
     }
 
     /// The bytes that each GPU must have, from `gpu_mem`. Infinity becomes `u64::MAX`.
@@ -131,7 +133,7 @@ mod tests {
     fn only_a_per_slot_request_is_multiplied() {
         for (kind, gpus) in [(PerSlot, 6), (PerJob, 2), (PerHost, 2), (No, 2)] {
             assert_eq!(count(2.0, kind, 3).unwrap(), gpus);
-            assert_eq!(one("gpu", 2.0, kind).has_consumable(), kind != No);
+            assert_eq!(one("gpu", 2.0, kind).may_be_for_gpus(), kind != No);
         }
     }
 
