@@ -9,9 +9,10 @@ printf '[%s]' "$@"; echo; env | grep SGE_STARTER
 exit 3
 "#;
 
-const SUBMISSIONS: [&str; 8] = [
+const SUBMISSIONS: [&str; 9] = [
     "qsub -S /bin/bash probe one 'two words' --help",
     "qsub -S /bin/dash -l gpu=1 probe --config start",
+    "qsub -S /bin/bash no-first-line one",
     "qsub -S /bin/bash -b y ~/probe '$USER' 'two words'",
     "qsub -b y -shell n ~/probe '$USER' 'two words'",
     "qrsh ./probe '$USER' 'two words'",
@@ -43,6 +44,8 @@ fn starts_jobs_as_the_builtin_starter_does(mode: &str) {
         .write("/etc/profile.d/mark.sh", "export FROM_PROFILE=yes\n", 0o644);
     let probe = cell.machine.home("alice").join("probe");
     cell.machine.write(probe.to_str().unwrap(), PROBE, 0o755);
+    let headless = cell.machine.sh("alice", "tail -n +2 probe >no-first-line");
+    headless.succeeds();
     cell.set_queue("shell_start_mode", mode);
     let builtin = outcomes(&cell);
     assert!(

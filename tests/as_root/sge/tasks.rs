@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::cell::{Cell, REPORT, assert_all_free, exclusive, reports};
+use super::cell::{Cell, REPORT, assert_all_free, exclusive, holding, reports};
 use crate::support::{Machine, Node, wait_until};
 
 /// Four slots, two on each host, with the job's script on node1.
@@ -145,4 +145,18 @@ fn the_helper_claims_only_for_a_real_slave_task() {
             .stderr_has("only the prolog claims");
     }
     cell.assert_nothing_is_left();
+}
+
+#[test]
+fn a_task_on_the_master_host_does_not_start_once_its_jobs_claim_is_gone() {
+    let cell = Cell::with_cards(2);
+    cell.use_starter(&[&cell.machine]);
+    let script = format!("{}\nqrsh -inherit node1 echo started", holding());
+    let job = cell.qsub("alice", "-pe smp 2 -l gpu=1", &script);
+    cell.wait_for_reports(job, 1);
+    let release = format!("gpu-release {}", cell.node.status()["claims"][0]["id"]);
+    cell.machine.sh("root", &release).succeeds();
+    cell.let_go(job, "undefined");
+    let output = cell.wait(job).stderr_has("its claim was released");
+    assert_eq!(output.stdout, "gpus=0,1\n");
 }

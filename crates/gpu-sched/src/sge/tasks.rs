@@ -19,15 +19,19 @@ use gpu_core::{Claim, Config, Holder, Kind, Node, Process, Result};
 /// Runs as the job's owner, and calls the helper only if the task has GPUs that nobody has claimed.
 pub(super) fn claim_of_task(spool: &Spool, config: &Result<Config>) -> Result<Option<Claim>> {
     if let Some(master) = spool.master_shepherd()
-        && let Ok(config) = config
+        && let Ok(loaded) = config
     {
-        let claims = Node::read_only(config.clone())
+        let claims = Node::read_only(loaded.clone())
             .ledger
             .of_job(Scheduler::Sge.name(), &spool.job_name())?;
         let is_master = |holder: &Holder| holder.process.pid == master;
-        return Ok(claims
-            .into_iter()
-            .find(|claim| claim.holders.iter().any(is_master)));
+        let claim = (claims.into_iter()).find(|claim| claim.holders.iter().any(is_master));
+        if claim.is_none() && matches!(request::wanted(spool, config), Ok(Some(_))) {
+            return Err(Kind::BadSetup.because(
+                "this job holds no GPU here: its claim was released, or its queue lacks gpu-prolog",
+            ));
+        }
+        return Ok(claim);
     }
     // Root may be able to read a request that the user cannot.
     if let Ok(None) = request::wanted(spool, config) {
