@@ -19,15 +19,16 @@ use std::{
 const MAX_BYTES: usize = 16 << 20;
 const TOO_SLOW: &str = "no answer in time";
 
-/// Whether root started `process` from a file named `program`. Needs root.
+/// Whether root started `process` from a file whose name begins with `program`. Needs root.
 ///
 /// The only process of real uid 0 that a user could name is a hard link to a set-uid program such
 /// as sudo.
 pub(crate) fn is_genuine(process: Process, program: &str) -> bool {
     let executable = executable(process);
-    // The kernel adds the suffix when an upgrade replaces the file under a running job.
-    let is_named =
-        |path: PathBuf| path.ends_with(program) || path.ends_with(format!("{program} (deleted)"));
+    // A site that wraps it adds a suffix such as ".real", and after an upgrade the kernel adds one.
+    let is_named = |path: PathBuf| {
+        (path.file_name()).is_some_and(|name| name.to_string_lossy().starts_with(program))
+    };
     fs::read_link(&executable).is_ok_and(is_named)
         && fs::metadata(&executable).is_ok_and(|file| file.mode() & nix::libc::S_ISUID == 0)
         && process.credentials().is_some_and(|ids| ids.real_uid == 0)

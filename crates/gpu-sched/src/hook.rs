@@ -30,6 +30,13 @@ pub struct ExitCodes {
 }
 
 impl ExitCodes {
+    pub const fn always(code: u8) -> Self {
+        Self {
+            not_now: code,
+            never: code,
+        }
+    }
+
     /// Only a fault of the request is final. A fault of the node is another node's chance.
     pub fn of(self, kind: Kind) -> u8 {
         if matches!(kind, Kind::Never | Kind::OverLimit) {

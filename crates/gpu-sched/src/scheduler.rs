@@ -36,6 +36,12 @@ impl Scheduler {
         })
     }
 
+    /// The scheduler that runs this hook. slurmd runs two of its hooks outside any job.
+    pub fn calling() -> Option<Self> {
+        let above = Self::above(Process::current().ok()?).map(|(scheduler, _)| scheduler);
+        above.or(std::env::var_os("SLURM_SCRIPT_CONTEXT").map(|_| Self::Slurm))
+    }
+
     /// The process that starts its jobs, and a variable that they all have.
     fn signs(self) -> (&'static str, &'static str) {
         match self {
@@ -70,7 +76,7 @@ impl Scheduler {
             Self::Sge => sge::EXIT_CODES,
             Self::Torque => torque::EXIT_CODES,
             Self::Slurm => slurm::exit_codes(hook),
-            Self::Condor => condor::exit_codes(hook),
+            Self::Condor => condor::EXIT_CODES,
         }
     }
 
@@ -107,7 +113,7 @@ impl Scheduler {
     /// For the root helper: ends that job's claim.
     pub fn release_for_job(node: &Node, caller: Caller) -> Result<Released> {
         match Self::above(caller.process) {
-            Some((Self::Condor, starter)) => condor::release_for_job(node, caller, starter),
+            Some((Self::Condor, starter)) => condor::release_for_job(node, starter),
             _ => Err(Kind::NotPermitted
                 .because("the caller is in no job that releases through the helper")),
         }

@@ -61,10 +61,7 @@ fn run(role: Role) -> ExitCode {
     let codes = if role == Role::Prolog {
         scheduler.exit_codes(&hook)
     } else {
-        ExitCodes {
-            not_now: 0,
-            never: 0,
-        }
+        ExitCodes::always(0)
     };
     shelter::enter(codes.not_now);
     shelter::blame_limits_for_crashes(codes.never);
@@ -129,29 +126,27 @@ fn parse(role: Role) -> (Scheduler, Result<ConfigFlag>, Vec<String>) {
                     .find(|scheduler| words[at] == scheduler.name())?,
             ))
         });
-    let options = &words[..named.map_or(words.len(), |(at, _)| at + 1)];
-    let parse_options = || {
-        command(role)
-            .try_get_matches_from(options)
-            .and_then(|matches| Args::from_arg_matches(&matches))
-    };
-    match named {
-        Some((1, scheduler)) => (scheduler, Ok(ConfigFlag::default()), rest(2)),
-        Some((at, scheduler)) => {
-            let config =
-                parse_options()
-                    .map(|args| args.config)
-                    .map_err(|error| match error.use_stderr() {
-                        true => Kind::BadUsage
-                            .because(error.to_string().lines().next().unwrap_or_default()),
-                        false => error.exit(), // --help or --version
-                    });
-            (scheduler, config, rest(at + 1))
+    if let Some((1, scheduler)) = named {
+        return (scheduler, Ok(ConfigFlag::default()), rest(2));
+    }
+    let end = named.map_or(words.len(), |(at, _)| at + 1);
+    let options = command(role)
+        .try_get_matches_from(&words[..end])
+        .and_then(|matches| Args::from_arg_matches(&matches));
+    // A mistake in a scheduler's settings must end with one of its own codes, and not with 2.
+    let scheduler = (named.map(|(_, scheduler)| scheduler)).or_else(Scheduler::calling);
+    match (scheduler, options) {
+        (Some(scheduler), Ok(args)) => (scheduler, Ok(args.config), rest(end)),
+        (Some(scheduler), Err(error)) if error.use_stderr() => {
+            let mistake = Kind::BadUsage.because(format!(
+                "the hook's command line must begin: {} [--config FILE] {}",
+                command(role).get_name(),
+                scheduler.name()
+            ));
+            (scheduler, Err(mistake), rest(end))
         }
-        None => parse_options()
-            .err()
-            .unwrap_or_else(|| clap::Error::new(clap::error::ErrorKind::InvalidValue))
-            .exit(),
+        (_, Err(error)) => error.exit(),
+        (None, Ok(_)) => clap::Error::new(clap::error::ErrorKind::InvalidValue).exit(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! From submission to release, for every kind of job that has a prolog.
 
-use super::cell::{ARGUMENTS, Cell, REPORT, exclusive, holding, reports};
+use super::cell::{Cell, REPORT, exclusive, holding, reports};
 use crate::support::wait_until;
 
 #[test]
@@ -168,22 +168,6 @@ fn the_master_is_asked_only_if_execds_job_file_is_not_understood() {
     let job = cell.submit("-pe smp 3 -l gpu=1");
     assert_eq!(cell.gpus_of(job), "0,1,2");
     assert_eq!(cell.machine.read("/run/asked"), format!("-j {job} -xml\n"));
-}
-
-#[test]
-fn a_sites_own_script_can_call_the_hooks_and_a_second_epilog_is_silent() {
-    let cell = Cell::with_cards(2);
-    for (hook, times) in [("prolog", 1), ("epilog", 2)] {
-        let calls = format!("/usr/bin/gpu-{hook} \"$@\" 2>&1 || exit\n").repeat(times);
-        let script = format!("#!/bin/sh\n{calls}echo {hook}\n");
-        let path = format!("/usr/local/sbin/{hook}");
-        cell.machine.write(&path, &script, 0o755);
-        cell.set_queue(hook, &format!("root@{path} {ARGUMENTS}"));
-    }
-    let held = cell.hold("-l gpu=1", "");
-    cell.wait(cell.submit("-l gpu=1")).stdout_has("gpus=1");
-    assert_eq!(cell.finish(held).stdout, "prolog\ngpus=0\nepilog\n");
-    cell.assert_nothing_is_left();
 }
 
 #[test]

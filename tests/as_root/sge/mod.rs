@@ -10,3 +10,4 @@ mod starter;
 mod survival;
 mod tasks;
 mod usage;
+mod wrappers;

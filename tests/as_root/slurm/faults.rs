@@ -1,7 +1,7 @@
 //! Whatever is wrong with the node, it is not drained, and jobs with no GPU still run.
 
 use super::{SHOW, Site};
-use crate::support::{Effect, Mode, wait_until};
+use crate::support::{Effect, Mode, Node, wait_until};
 
 #[test]
 fn a_broken_driver_fails_gpu_jobs_only() {
@@ -105,5 +105,32 @@ fn a_prolog_that_is_terminated_starts_no_job_without_its_gpus() {
         .wait(job)
         .exits(1)
         .stdout_has("the Prolog was killed");
+    assert_eq!(site.slurm.node_state(), "idle");
+}
+
+#[test]
+fn a_share_of_a_card_does_not_start_without_its_prolog() {
+    let gres_conf = "Name=gpu File=/dev/nvidia[0-1]\nName=shard Count=2 File=/dev/nvidia0\n\
+                     Name=mps Count=100 File=/dev/nvidia1";
+    let files = [("gres.conf", gres_conf)];
+    let site = Site::with(Node::new(2), "gpu:2,shard:2,mps:100", &files);
+    site.configure("state_dir = '/dev/null/state'");
+    for share in ["--gres=shard:1", "--gres=mps:50"] {
+        site.refuses(share, "gpulatch: ");
+    }
+    let inherited = "--export=ALL,CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50";
+    site.run(inherited, "").succeeds();
+}
+
+#[test]
+fn hooks_that_lack_the_schedulers_name_drain_no_node() {
+    let site = Site::new(1);
+    for hook in ["prolog", "epilog"] {
+        let script = format!("#!/bin/sh\nexec /usr/bin/gpu-{hook}\n");
+        let link = format!("/usr/libexec/gpulatch/slurm-{hook}");
+        site.machine.write(&link, &script, 0o755);
+    }
+    site.refuses("--gres=gpu:1", "no Prolog has locked this job's GPUs");
+    site.run("", "").succeeds();
     assert_eq!(site.slurm.node_state(), "idle");
 }

@@ -19,12 +19,7 @@ const REQUEUE: u16 = 300;
 /// The pause before a requeue when the configuration cannot say.
 const SHORT_PAUSE: Duration = Duration::from_secs(2);
 
-pub(crate) fn exit_codes(_: &Hook) -> ExitCodes {
-    ExitCodes {
-        not_now: 1,
-        never: 1,
-    }
-}
+pub(crate) const EXIT_CODES: ExitCodes = ExitCodes::always(1);
 
 pub(crate) fn prolog(hook: &Hook) -> Result<()> {
     if !has_gpus(hook) {

@@ -7,7 +7,7 @@
 mod hooks;
 mod slot;
 
-pub(crate) use hooks::{epilog, exit_codes, prolog};
+pub(crate) use hooks::{EXIT_CODES, epilog, prolog};
 
 use crate::{Scheduler, daemon, helper::Caller, hook::Job, sharing};
 use gpu_core::{
@@ -52,7 +52,7 @@ pub(crate) fn claim_for_job(
     node.claim(&request, |_, _| {}, |_| Ok(())).map(Some)
 }
 
-pub(crate) fn release_for_job(node: &Node, _: Caller, starter: Process) -> Result<Released> {
+pub(crate) fn release_for_job(node: &Node, starter: Process) -> Result<Released> {
     match claim_of(node, starter)? {
         Some(claim) => node.release_after_job(&claim),
         None => Ok(Released::default()),

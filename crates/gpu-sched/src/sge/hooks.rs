@@ -16,11 +16,9 @@ pub(crate) const EXIT_CODES: ExitCodes = ExitCodes {
 };
 
 pub(crate) fn prolog(hook: &Hook) -> Result<()> {
-    let (job, task, owner) = arguments(hook)?;
+    let (job, owner) = arguments(hook)?;
     let spool = Spool::of_shepherd(shepherd::of_hook()?).map_err(unreadable)?;
-    spool
-        .check_arguments(job, task, owner)
-        .map_err(unreadable)?;
+    spool.check_arguments(&job, owner).map_err(unreadable)?;
 
     let config = hook.config.clone().unwrap_or_default();
     let Some(wanted) = request::wanted(&spool, &hook.config)? else {
@@ -50,28 +48,22 @@ fn start_without_gpus(hook: &Hook, spool: &Spool, config: Config) -> Result<()> 
 }
 
 pub(crate) fn epilog(hook: &Hook) -> Result<()> {
-    let (job, task, _) = arguments(hook)?;
+    let (job, _) = arguments(hook)?;
     let shepherd = shepherd::of_hook()?;
     if let Ok(config) = &hook.config {
         login::forget(shepherd, config);
     }
-    hook.release(Scheduler::Sge, &spool::job_name(job, task), |claim| {
-        claim.is_held_by(shepherd)
-    })
+    hook.release(Scheduler::Sge, &job, |claim| claim.is_held_by(shepherd))
 }
 
-fn arguments(hook: &Hook) -> Result<(u32, u32, &str)> {
-    match &hook.args[..] {
-        [job, task, owner] => job
-            .parse()
-            .ok()
-            .zip(task.parse().ok())
-            .map(|(job, task)| (job, task, owner.as_str())),
-        _ => None,
+/// The job's name and its owner. A site's script may pass on further words of its own.
+fn arguments(hook: &Hook) -> Result<(String, &str)> {
+    if let [job, task, owner, ..] = &hook.args[..]
+        && let (Ok(job), Ok(task)) = (job.parse(), task.parse())
+    {
+        return Ok((spool::job_name(job, task), owner));
     }
-    .ok_or_else(|| {
-        Kind::BadUsage.because("the hook's arguments must be: sge $job_id $ja_task_id $job_owner")
-    })
+    Err(Kind::BadUsage.because("the hook's arguments must be: sge $job_id $ja_task_id $job_owner"))
 }
 
 fn deliver(spool: &Spool, variables: &[(&str, impl AsRef<str>)]) -> Result<()> {

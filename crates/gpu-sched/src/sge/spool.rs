@@ -23,7 +23,6 @@ pub struct Spool {
     job_id: u32,
     /// As in the directory's name: 1 for a job that is not an array.
     task_id: u32,
-    is_array: bool,
     /// Whether this is a `qrsh -inherit` task, in a directory such as `7.1/1.node1`.
     pub is_pe_task: bool,
     /// Whether this is `qlogin`, or `qrsh` with no command, whose shell gets no `environment`.
@@ -104,7 +103,6 @@ impl Spool {
         Ok(Self {
             job_id,
             task_id,
-            is_array: array_task != 0,
             is_pe_task,
             is_login: matches!(script.as_deref(), Some("QLOGIN" | "QRLOGIN")),
             program: match (is_command, is_on(no_shell)) {
@@ -141,14 +139,13 @@ impl Spool {
         pid.trim().parse().ok()
     }
 
-    /// Checks a hook's `$job_id $ja_task_id $job_owner`. A job that is not an array has task 0.
-    pub fn check_arguments(&self, job_id: u32, task_id: u32, owner: &str) -> Result<()> {
-        let own_task = if self.is_array { self.task_id } else { 0 };
+    /// Checks the [`job_name`] and the owner that a hook was called with.
+    pub fn check_arguments(&self, job: &str, owner: &str) -> Result<()> {
+        let own = self.job_name();
         ensure!(
-            (job_id, task_id, owner) == (self.job_id, own_task, &self.owner),
-            "called for job {job_id}.{task_id} of {owner:?} by the shepherd of job {}.{own_task} \
-             of {:?}: the hook's arguments must be $job_id $ja_task_id $job_owner",
-            self.job_id,
+            job == own && owner == self.owner,
+            "called for job {job} of {owner:?} by the shepherd of job {own} of {:?}: \
+             the hook's arguments must be $job_id $ja_task_id $job_owner",
             self.owner
         );
         Ok(())

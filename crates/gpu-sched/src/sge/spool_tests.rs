@@ -40,10 +40,7 @@ impl Node {
 fn a_plain_job_is_task_one_in_the_spool_and_task_zero_to_its_hook() {
     let node = Node::new("serial", "1.1");
     let spool = node.spool().unwrap();
-    assert_eq!(
-        (spool.task_id, spool.is_array, spool.is_pe_task),
-        (1, false, false)
-    );
+    assert_eq!((spool.task_id, spool.is_pe_task), (1, false));
     assert_eq!(
         (spool.add_grp_id, spool.host_slots, spool.program),
         (Some(65400), 1, Program::Script)
@@ -52,16 +49,16 @@ fn a_plain_job_is_task_one_in_the_spool_and_task_zero_to_its_hook() {
         summary(&spool.resources(Duration::ZERO).unwrap()),
         "gpu=2 PerSlot"
     );
-    spool.check_arguments(1, 0, "alice").unwrap();
-    for (job, task, owner) in [(2, 0, "alice"), (1, 1, "alice"), (1, 0, "bob")] {
-        assert!(spool.check_arguments(job, task, owner).is_err());
+    spool.check_arguments(&job_name(1, 0), "alice").unwrap();
+    for (job, owner) in [("2.1", "alice"), ("1.2", "alice"), ("1.1", "bob")] {
+        assert!(spool.check_arguments(job, owner).is_err());
     }
 }
 
 #[test]
 fn an_array_task_has_its_own_number() {
     let spool = Node::new("array", "4.75000").spool().unwrap();
-    spool.check_arguments(4, 75000, "alice").unwrap();
+    spool.check_arguments("4.75000", "alice").unwrap();
     assert!(Node::new("array", "4.74999").spool().is_err());
 }
 

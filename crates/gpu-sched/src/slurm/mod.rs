@@ -28,11 +28,7 @@ pub(crate) fn prolog(hook: &Hook) -> Result<()> {
 }
 
 pub(crate) fn exit_codes(hook: &Hook) -> ExitCodes {
-    let code = is_task_prolog(hook).into();
-    ExitCodes {
-        not_now: code,
-        never: code,
-    }
+    ExitCodes::always(is_task_prolog(hook).into())
 }
 
 fn is_task_prolog(hook: &Hook) -> bool {
