@@ -180,7 +180,9 @@ pub fn usage() -> Result<()> {
     let mut lines = BufWriter::new(File::create(log.path())?);
     for number in 0..1_000_000u64 {
         record.claim = format!("{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        (record.user, record.job) = (format!("user{}", number % 500), Some(format!("{number}.1")));
+        record.user = format!("user{}", number % 500);
+        // TORQUE's ids are the longest.
+        record.job = Some(format!("{}.head.cluster.example.org", 10_000_000 + number));
         record.gpus = vec![format!(
             "GPU-{:08x}-51a0-4c3e-9d27-000000000000",
             number % 800
