@@ -98,6 +98,18 @@ fn a_sites_own_hooks_can_call_ours() {
 }
 
 #[test]
+fn a_sites_hook_that_keeps_the_ad_costs_the_job_none_of_its_variables() {
+    let site = Site::new("");
+    let prepare = "#!/bin/sh\nad=$(cat)\nexec /usr/bin/gpu-prolog condor\n";
+    site.machine
+        .write("/usr/libexec/gpulatch/condor-prepare-job", prepare, 0o755);
+    let commands = format!("environment = OWN=kept\n{}", ON_CARD[0]);
+    let job = site.hold(&commands, "echo $OWN");
+    assert_eq!(site.condor.output(job).stdout, "kept\n");
+    assert_eq!(site.node.modes(), [ExclusiveProcess, Default]);
+}
+
+#[test]
 fn the_manuals_commands_turn_the_hooks_on_in_a_pool_that_runs_the_sensor() {
     let sensor = include_str!("../../../packaging/condor/gpulatch-sensor.conf");
     let site = Site::new(&format!("{sensor}\nSTARTER_JOB_HOOK_KEYWORD ="));

@@ -88,8 +88,10 @@ fn prepare(hook: &Hook) -> Result<()> {
 /// The text between the quotes of the ad's `Environment`, still escaped. `None` if it cannot be
 /// added to: it is an expression, or the job has the old `Env`, which it would replace.
 fn job_environment(ad: impl BufRead) -> Option<Vec<u8>> {
-    let mut environment = Some(Vec::new());
-    for line in ad.split(b'\n').map_while(io::Result::ok) {
+    let mut lines = ad.split(b'\n').map_while(io::Result::ok).peekable();
+    // A site's script may have read the ad itself, and the job's own variables must not be lost.
+    let mut environment = lines.peek().map(|_| Vec::new());
+    for line in lines {
         let value = |start: &[u8]| {
             let (name, value) = line.split_at_checked(start.len())?;
             name.eq_ignore_ascii_case(start).then_some(value)
