@@ -24,6 +24,20 @@ fn torque_gets_the_number_free_or_zero() {
 }
 
 #[test]
+fn the_mom_waits_for_a_hung_driver_less_long_than_a_job_does() {
+    let nodes = [(); 2].map(|()| Node::new(1));
+    for node in &nodes {
+        node.configure("nvml_timeout = '30s'");
+        node.edit(|node| node.fault = vec![Effect::Hang.always()]);
+    }
+    let mut check = nodes[0].command("gpu-health");
+    let check = check.args(["--format", "torque"]).start();
+    let sensor = ask(&nodes[1], "torque-sensor");
+    assert_eq!(sensor.stderr_has("within 9s").stdout, "0\n");
+    check.finish().stdout_has("ERROR").stdout_has("within 10s");
+}
+
+#[test]
 fn the_inventory_lists_every_card_even_with_the_driver_down() {
     let node = Node::from_toml(
         "[[gpu]]\nuuid = 'GPU-aaaa-1'\nname = 'A \"100\" \\'\nmemory_mib = 40960\n\

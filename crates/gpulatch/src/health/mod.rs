@@ -12,7 +12,7 @@ use gpu_core::{
     Config, Kind, Result,
     health::{Checkup, Finding, Severity},
 };
-use gpu_sched::say;
+use gpu_sched::{report::torque, say};
 use std::process::ExitCode;
 
 /// Check the GPUs of this node
@@ -89,7 +89,7 @@ fn check(args: &Args, format: Format) -> Result<Status> {
     // The mom runs its check one at a time, and needs an answer despite cron and despite a typo.
     let for_mom = format == Format::Torque;
     let config = match for_mom {
-        true => Config::load_or_last_good(args.config.file.as_deref())?,
+        true => torque::for_mom(Config::load_or_last_good(args.config.file.as_deref())?),
         false => args.config.load()?,
     };
     if args.repair && !desk::can_write_state(&config) {

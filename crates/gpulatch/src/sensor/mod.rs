@@ -6,7 +6,7 @@ mod resident;
 
 use crate::cli::{self, ConfigFlag};
 use clap::{Parser, ValueEnum};
-use gpu_core::{Config, ProcessInfo, Snapshot};
+use gpu_core::{Config, ProcessInfo, Result, Snapshot};
 use gpu_sched::{
     report::{condor, torque},
     say,
@@ -40,13 +40,14 @@ enum Role {
 
 pub fn main() -> ExitCode {
     let Args { config, role } = Args::parse();
+    let load = || Config::load_or_last_good(config.file.as_deref());
     match role.or_else(role_of_link).unwrap_or(Role::Sge) {
         Role::Sge => resident::serve(&config),
-        Role::Torque => report_once(&config, torque::report),
-        Role::Condor => report_once(&config, |snapshot, config| {
+        Role::Torque => report_once(load().map(torque::for_mom), torque::report),
+        Role::Condor => report_once(load(), |snapshot, config| {
             condor::ads(snapshot, config, SystemTime::now())
         }),
-        Role::CondorInventory => report_once(&config, |snapshot, _| condor::inventory(snapshot)),
+        Role::CondorInventory => report_once(load(), |snapshot, _| condor::inventory(snapshot)),
     }
 }
 
@@ -56,8 +57,7 @@ fn role_of_link() -> Option<Role> {
     named(cli::invoked_as()).or_else(|| named(ProcessInfo::of(std::process::id())?.name))
 }
 
-fn report_once(flag: &ConfigFlag, report: fn(&Snapshot, &Config) -> String) -> ExitCode {
-    let loaded = Config::load_or_last_good(flag.file.as_deref());
+fn report_once(loaded: Result<Config>, report: fn(&Snapshot, &Config) -> String) -> ExitCode {
     let site = Site::open(loaded, &Config::default());
     let (snapshot, failure) = Probe::new(&site).look();
     failure.iter().for_each(say);
