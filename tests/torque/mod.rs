@@ -1,5 +1,6 @@
 //! TORQUE, replayed: the calls that a real mom made, with real processes in the mom's place.
 
+mod callers;
 mod cycle;
 mod mom;
 mod recording;

@@ -13,6 +13,9 @@ const RECORDED_HOME: &str = "/var/spool/torque";
 pub struct Mom<'a> {
     node: &'a Node,
     machine: Option<&'a Machine>,
+    program: PathBuf,
+    /// The words in front of each hook.
+    script: &'static str,
 }
 
 impl<'a> Mom<'a> {
@@ -31,7 +34,28 @@ impl<'a> Mom<'a> {
         Self {
             node,
             machine: None,
+            program: node.path("pbs_mom"),
+            script: "",
         }
+    }
+
+    /// A site's script calls each hook, from another directory and without `exec`.
+    pub fn with_scripts(self) -> Self {
+        let script = r#"/bin/sh -c 'cd /; "$@"; exit' script"#;
+        Self { script, ..self }
+    }
+
+    pub fn under_another_name(self) -> Self {
+        let program = "/bin/bash".into();
+        Self { program, ..self }
+    }
+
+    /// Both hooks from one shell, as an admin would try them.
+    pub fn try_hooks(&self, job: &Recording) -> Output {
+        self.write_aux_files(job);
+        let prologue = self.hook("gpu-prolog", &job.prologue);
+        let epilogue = self.hook("gpu-epilog", &job.epilogue);
+        self.daemon(&format!("{prologue} && {epilogue}")).run()
     }
 
     /// Runs the installed commands through their links: hooks as root, and jobs as alice.
@@ -120,7 +144,8 @@ impl<'a> Mom<'a> {
             self.built(name) + " torque"
         };
         let (env, arguments) = (self.env(&call.env), self.words(&arguments));
-        format!("setsid {env} {program} {arguments} </dev/null")
+        let script = self.script;
+        format!("setsid {env} {script} {program} {arguments} </dev/null")
     }
 
     fn starter(&self, job: &Recording, words: &[&str]) -> String {
@@ -137,7 +162,7 @@ impl<'a> Mom<'a> {
 
     fn session(&self, script: &str) -> Job {
         let mut daemon = self.daemon("setsid \"$0\" -c \"$1\"");
-        daemon.arg(self.node.path("pbs_mom")).arg(script);
+        daemon.arg(&self.program).arg(script);
         Job {
             daemon: daemon.stdin(Stdio::piped()).start(),
             home: self.node.path("home"),
@@ -147,10 +172,9 @@ impl<'a> Mom<'a> {
 
     /// The `exit` keeps bash from replacing itself with the script's last command.
     fn daemon(&self, script: &str) -> Command {
-        let pbs_mom = self.node.path("pbs_mom");
         let mut command = match self.machine {
-            Some(machine) => machine.command("root", pbs_mom.to_str().unwrap()),
-            None => Command::new(pbs_mom),
+            Some(machine) => machine.command("root", self.program.to_str().unwrap()),
+            None => Command::new(&self.program),
         };
         command.current_dir(self.node.path("mom_priv"));
         command.arg("-c").arg(format!("{script}; exit"));

@@ -85,6 +85,7 @@ impl Scheduler {
         match Self::above(Process::current()?) {
             Some((Self::Torque, mom)) => torque::start(config, mom, words),
             _ if sge::is_starting() => sge::start(config, words),
+            _ if torque::is_starting() => torque::start(config, Hook::parent()?, words),
             _ => Err(Kind::BadUsage.because(
                 "only Grid Engine, as starter_method, and TORQUE, as $job_starter, run this",
             )),

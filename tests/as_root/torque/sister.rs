@@ -170,3 +170,11 @@ fn the_note_of_a_job_that_ended_with_no_epilogue_goes_when_the_next_joins() {
     mom.sister_prologue(&next).succeeds();
     assert!(!note.exists());
 }
+
+#[test]
+fn a_sites_script_may_call_the_prologue_from_any_directory() {
+    let (node, machine) = (Node::new(4), Machine::new());
+    let mom = join(&node, &machine, &job(), ASSIGNED).with_scripts();
+    mom.sister_prologue(&job()).succeeds();
+    assert_eq!(task(&mom, &job()).started().gpus(), "2,3");
+}

@@ -8,7 +8,7 @@ use crate::{
     ExitCodes, Hook, Scheduler,
     hook::{self, Job},
 };
-use gpu_core::{Holder, Kind, Mark, Node, Result};
+use gpu_core::{Holder, Kind, Mark, Node, Process, Result};
 use std::{path::Path, time::Duration};
 
 /// 1 aborts the job, and anything higher requeues it.
@@ -35,10 +35,14 @@ pub(crate) fn epilog(hook: &Hook) -> Result<()> {
         // The mom runs this one itself and waits, so no later run of the job can have begun.
         return hook.release(Scheduler::Torque, job, |_| true);
     }
+    // Hooks that are tried by hand have one parent, and no session.
+    let parent = Hook::parent().ok();
+    let is_this_run = |holder: &Holder| {
+        session.parse() == Ok(holder.process.pid) || parent == Some(holder.process)
+    };
+    // A job that never started has session 0, and its holder has ended.
     hook.release(Scheduler::Torque, job, |claim| {
-        let leads_session = |holder: &Holder| session.parse() == Ok(holder.process.pid);
-        // A job that never started has session 0, and its holder has ended.
-        claim.holders.iter().any(leads_session) || claim.lapse().is_some()
+        claim.holders.iter().any(is_this_run) || claim.lapse().is_some()
     })
 }
 
@@ -69,9 +73,8 @@ fn prepare(hook: &Hook) -> Result<()> {
         id: job.into(),
         uid: hook::uid_of(user)?,
         user,
-        // This fork of the mom goes on to lead the job's session.
         holder: Some(Holder {
-            process: Hook::parent()?,
+            process: session_leader()?,
             mark: Mark::Session,
         }),
         multi_process: asked.multi_process,
@@ -79,6 +82,17 @@ fn prepare(hook: &Hook) -> Result<()> {
     let node = Node::open(hook.config.clone()?)?;
     let claim = |request: &_| node.claim(request, |_, _| {}, |_| Ok(()));
     share.claim(&node, job, claim).map(drop)
+}
+
+/// The fork of the mom that runs the prologue, perhaps through a site's script, and then becomes
+/// the job. Never the daemon, which outlives it.
+fn session_leader() -> Result<Process> {
+    let parent = Hook::parent()?;
+    let mut moms = super::moms_above(parent);
+    Ok(match (moms.next(), moms.next()) {
+        (Some(fork), Some(_daemon)) => fork,
+        _ => parent,
+    })
 }
 
 /// The job, its owner, and the fifth argument: a prologue's resources or an epilogue's session.

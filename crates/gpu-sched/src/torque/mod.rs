@@ -14,11 +14,19 @@ mod starter;
 pub(crate) use hooks::{EXIT_CODES, epilog, prolog};
 pub use resources::GpuRequest;
 pub(crate) use sister::claim_for_job;
-pub(crate) use starter::start;
+pub(crate) use starter::{is_privileged_starter, is_starting, start};
+
+use gpu_core::Process;
 
 /// As in `13[1].server.example.org`. One is safe as a file's name.
 fn is_job_id(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_digit()) && !text.contains('/')
+}
+
+/// Nearest first. Only for a hook, all of whose ancestors are root's.
+fn moms_above(process: Process) -> impl Iterator<Item = Process> {
+    let lineage = process.lineage();
+    lineage.filter_map(|above| above.name.starts_with("pbs_mom").then_some(above.process))
 }
 
 fn host_name() -> String {

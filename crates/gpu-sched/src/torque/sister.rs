@@ -37,7 +37,10 @@ pub(super) fn node_number(hook: &Hook) -> usize {
 }
 
 pub(super) fn admit(hook: &Hook, job: &str, user: &str, asked: GpuRequest) -> Result<()> {
-    let mom_priv = std::env::current_dir()
+    // A site's script may have left the mom's directory.
+    let myself = Process::current()?;
+    let mom = super::moms_above(myself).next().unwrap_or(myself);
+    let mom_priv = std::fs::read_link(format!("/proc/{}/cwd", mom.pid))
         .map_err(|error| Failure::io("find", Path::new("mom_priv"), &error))?;
     let notes = notes(&Node::open(hook.config.clone()?)?);
     for other in notes.names()? {

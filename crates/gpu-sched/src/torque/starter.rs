@@ -18,11 +18,16 @@ use std::{
     process::Command,
 };
 
+pub(crate) fn is_starting() -> bool {
+    env::var_os("PBS_JOBID").is_some()
+}
+
 pub(crate) fn start(config: Result<Config>, mom: Process, words: &[OsString]) -> Result<Command> {
     let [program, arguments @ ..] = words else {
         return Err(Kind::BadUsage.because("pbs_mom named nothing to start"));
     };
-    if trust::is_root() && is_privileged_starter(mom) {
+    let mom_config = format!("/proc/{}/cwd/config", mom.pid);
+    if trust::is_root() && is_privileged_starter(mom_config.as_ref()) {
         return Err(Kind::BadSetup.because(
             "the job would run as root; remove $job_starter_run_privileged from mom_priv/config",
         ));
@@ -89,8 +94,8 @@ fn was_assigned_gpus_here() -> bool {
 }
 
 /// With this setting the mom leaves it to the starter to become the job's owner.
-fn is_privileged_starter(mom: Process) -> bool {
-    let config = fs::read(format!("/proc/{}/cwd/config", mom.pid)).unwrap_or_default();
+pub(crate) fn is_privileged_starter(mom_config: &Path) -> bool {
+    let config = fs::read(mom_config).unwrap_or_default();
     String::from_utf8_lossy(&config)
         .to_lowercase()
         .lines()
@@ -98,7 +103,7 @@ fn is_privileged_starter(mom: Process) -> bool {
             let value = line.trim().strip_prefix("$job_starter_run_privileged");
             // The mom goes by the first letter, except in "on" and "off".
             value
-                .map(str::trim)
+                .and_then(|value| value.split_whitespace().next())
                 .is_some_and(|value| value.starts_with(['t', 'y', '1']) || value == "on")
         })
 }
