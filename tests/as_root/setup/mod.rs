@@ -4,6 +4,7 @@ mod doctor;
 mod package;
 mod schedulers;
 mod sge;
+mod torque;
 
 use crate::support::{Machine, Output, Sge};
 

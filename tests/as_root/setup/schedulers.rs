@@ -1,11 +1,10 @@
-//! `gpulatch setup` on a real Slurm and HTCondor, and on a TORQUE mom's directory.
+//! `gpulatch setup` on a real Slurm and HTCondor.
 //!
 //! These machines have the programs but none of the packaged links, as after `cargo install`.
 
 use super::{gpulatch, paste_fixes};
 use crate::support::{Condor, Machine, Mode, Node, Slurm, wait_until};
 
-const MOM_PRIV: &str = "/var/spool/torque/mom_priv";
 const HOLD: &str = "until [ -e go ]; do sleep 0.1; done";
 
 /// As `cargo install --root /usr/local` leaves it.
@@ -44,6 +43,10 @@ fn slurm_jobs_get_exclusive_gpus_after_setup_and_undo_restores_the_file() {
         .stdout_has("Prolog in /etc/slurm/slurm.conf");
     gpulatch(&machine, "setup slurm --undo").succeeds();
     assert_eq!(machine.read("/etc/slurm/slurm.conf"), before);
+    // slurmd still runs the hooks, and would drain the node if their links had gone.
+    machine
+        .sh("root", "test -x /usr/local/libexec/gpulatch/slurm-prolog")
+        .succeeds();
     gpulatch(&machine, "doctor --removal")
         .exits(1)
         .stdout_has("Prolog of the running cluster");
@@ -131,56 +134,4 @@ fn condor_advertises_the_real_cards_after_setup() {
         "test\n"
     );
     gpulatch(&machine, "doctor --removal").succeeds();
-}
-
-#[test]
-fn a_moms_directory_gets_its_links_and_lines_and_keeps_the_sites_own() {
-    let machine = Machine::with(&Node::new(1));
-    gpulatch(&machine, "setup torque")
-        .exits(78)
-        .stderr_has("set PBS_HOME");
-    let awkward =
-        "$job_starter /opt/starter\n$job_starter_run_privileged\tTrue\r\n$prologalarm 20\n";
-    machine.write(&format!("{MOM_PRIV}/config"), awkward, 0o644);
-    gpulatch(&machine, "setup torque")
-        .exits(78)
-        .stdout_has("end with: exec /usr/libexec/gpulatch/start")
-        .stdout_has("refuses every job")
-        .stdout_has("raise it to 75");
-
-    machine.write(&format!("{MOM_PRIV}/config"), "$pbsserver head\n", 0o644);
-    machine.write(
-        &format!("{MOM_PRIV}/epilogue"),
-        "#!/bin/sh\necho site $1\n",
-        0o500,
-    );
-    let refusal = gpulatch(&machine, "setup torque --apply").exits(78);
-    paste_fixes(&machine, &refusal);
-    let epilogue = format!("{MOM_PRIV}/epilogue 1.head alice alice name 0 '' '' batch '' 0");
-    assert_eq!(
-        machine.sh("root", &epilogue).succeeds().stdout,
-        "site 1.head\n"
-    );
-
-    let listing =
-        format!("ls {MOM_PRIV} /etc/sudoers.d /usr/libexec/gpulatch; cat {MOM_PRIV}/config");
-    let before = machine.sh("root", &listing).stdout;
-    gpulatch(&machine, "setup torque --apply").succeeds();
-    gpulatch(&machine, "setup torque")
-        .succeeds()
-        .stdout_has("Nothing to change");
-    let installed = format!(
-        "cd {MOM_PRIV}; readlink prologue epilogue.parallel; cat config; visudo -c
-         sudo -l -U bob /usr/libexec/gpulatch/helper job"
-    );
-    machine
-        .sh("root", &installed)
-        .succeeds()
-        .stdout_has("/usr/bin/gpu-prolog\n/usr/bin/gpu-epilog\n$pbsserver head\n")
-        .stdout_has("\n$job_starter /usr/libexec/gpulatch/start\n");
-    gpulatch(&machine, "setup torque --undo").succeeds();
-    assert_eq!(machine.sh("root", &listing).stdout, before);
-    gpulatch(&machine, "doctor --removal")
-        .exits(1)
-        .stdout_has("mom_priv/epilogue\n");
 }

@@ -68,6 +68,18 @@ fn setup_shows_first_applies_once_and_undoes_only_its_own() {
 }
 
 #[test]
+fn undo_returns_to_what_the_site_set_between_two_runs_of_setup() {
+    let node = Node::new(2);
+    let (machine, sge) = cell(&node);
+    gpulatch(&machine, "setup sge --apply").succeeds();
+    sge.set_capacity("node1", "gpu=1");
+    gpulatch(&machine, "setup sge --apply").succeeds();
+    gpulatch(&machine, "setup sge --undo").succeeds();
+    let host = sge.qconf(&["-se", "node1"]);
+    assert!(host.contains(" gpu=1\n"), "{host}");
+}
+
+#[test]
 fn a_sites_own_hook_is_kept_and_the_chain_shown_works() {
     let node = Node::new(1);
     let (machine, sge) = cell(&node);

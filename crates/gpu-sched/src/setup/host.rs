@@ -9,6 +9,9 @@ use std::{
     process::{Command, Stdio},
 };
 
+/// Beside the directory of the programs.
+pub(super) const LINKS: &str = "libexec/gpulatch";
+
 /// The links that select a role by their name, and the program that each leads to.
 pub(super) const ROLES: [(&str, &str); 11] = [
     ("slurm-prolog", "gpu-prolog"),
@@ -42,7 +45,7 @@ impl<'a> Host<'a> {
             config,
             config_file: config_file.map_err(unknown)?.map(plain).transpose()?,
             bin: plain(bin.into())?,
-            links: plain(bin.with_file_name("libexec/gpulatch"))?,
+            links: plain(bin.with_file_name(LINKS))?,
         })
     }
 
@@ -61,13 +64,13 @@ impl<'a> Host<'a> {
     }
 }
 
-/// The four schedulers have four ways of quoting, and some have none.
-fn plain(path: PathBuf) -> Result<String> {
+/// The four schedulers and sudo each have their own way of quoting, or none.
+pub(super) fn plain(path: PathBuf) -> Result<String> {
     let text = path.to_string_lossy();
     match text.chars().all(is_path_character) {
         true => Ok(text.into()),
         false => Err(Kind::BadSetup.because(format!(
-            "a scheduler cannot be given the path {text}; use one of letters, digits and / . _ - +"
+            "a scheduler or sudo cannot be given the path {text}; use one of letters, digits and / . _ - +"
         ))),
     }
 }
@@ -92,7 +95,7 @@ pub(super) fn runs(setting: &str, program: &str) -> bool {
                 .filter(|line| !line.trim_start().starts_with('#'));
             code.flat_map(words).any(is_it)
         }
-        None => is_it(path) || fs::read_link(path).is_ok_and(|target| is_it(&target)),
+        None => is_it(path) || fs::canonicalize(path).is_ok_and(|target| is_it(&target)),
     })
 }
 

@@ -11,12 +11,11 @@ impl Scheduler {
     }
 
     pub fn apply(self, node: &Node, change: &Change) -> Result<()> {
-        let mut journal = self.journal(node)?;
-        match journal.iter_mut().find(|kept| kept.place == change.place) {
-            Some(kept) => kept.to.clone_from(&change.to),
-            None => journal.push(change.clone()),
+        if !change.place.completes_installation() {
+            let mut journal = self.journal(node)?;
+            journal.push(change.clone());
+            node.keep_setup_journal(self.name(), &journal)?;
         }
-        node.keep_setup_journal(self.name(), &journal)?;
         change.place.write(change.to.as_deref())
     }
 

@@ -1,6 +1,6 @@
 //! Everything that setup can change, each as one value that can be read, set and removed.
 
-use super::sge::Setting;
+use super::{host::LINKS, sge::Setting};
 use gpu_core::{Failure, Result};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -63,6 +63,16 @@ impl Change {
 }
 
 impl Place {
+    /// A role's link or its directory, which a package would have brought. They are never undone:
+    /// a daemon that has yet to read its settings again still runs them, and so may a site's script.
+    pub fn completes_installation(&self) -> bool {
+        match self {
+            Self::Directory { .. } => true,
+            Self::Link { path } => path.parent().is_some_and(|dir| dir.ends_with(LINKS)),
+            _ => false,
+        }
+    }
+
     pub fn read(&self) -> Result<Option<String>> {
         let (path, read) = match self {
             Self::Sge(setting) => return setting.read(),
@@ -88,14 +98,7 @@ impl Place {
                 let open_up = |()| fs::set_permissions(path, fs::Permissions::from_mode(0o755));
                 (path, fs::create_dir(path).and_then(open_up))
             }
-            (Self::Directory { path }, None) => (
-                path,
-                match fs::remove_dir(path) {
-                    // Another scheduler's links are in it.
-                    Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(()),
-                    other => other,
-                },
-            ),
+            (Self::Directory { .. }, None) => return Ok(()),
             (Self::Link { path }, Some(target)) => (path, symlink(target, path)),
             (Self::File { path, mode }, Some(text)) => {
                 (path, replace(path, text.as_bytes(), *mode, None))

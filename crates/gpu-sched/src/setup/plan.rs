@@ -107,7 +107,11 @@ impl Plan {
 
     /// A scheduler is about to be told to run this program, mostly as root.
     pub(super) fn need_program(&mut self, host: &Host, name: &str) {
-        if let Err(failure) = trust::require_root_only(Path::new(&host.program(name))) {
+        self.need_root_only(host.program(name).as_ref());
+    }
+
+    pub(super) fn need_root_only(&mut self, path: &Path) {
+        if let Err(failure) = trust::require_root_only(path) {
             self.stop(Problem::new(failure, REINSTALL));
         }
     }
@@ -126,11 +130,9 @@ impl Plan {
                     REINSTALL,
                 ));
             }
-            let missing: Vec<_> = link
-                .ancestors()
-                .skip(1)
-                .filter(|dir| !dir.exists())
-                .collect();
+            let (present, missing): (Vec<_>, Vec<_>) =
+                link.ancestors().skip(1).partition(|dir| dir.exists());
+            self.need_root_only(present[0]);
             for dir in missing.into_iter().rev() {
                 self.want(Place::Directory { path: dir.into() }, "")?;
             }
@@ -146,7 +148,7 @@ impl Plan {
         host: &Host,
         (file, prefix, present): (&Path, &str, Option<&str>),
         role: &str,
-        chain: fn(&str, &str) -> String,
+        chain: impl Fn(&str, &str) -> String,
     ) -> Result<()> {
         let link = self.need_link(host, role)?;
         let is_ours = |value| {
@@ -191,7 +193,11 @@ impl Plan {
 
 const REINSTALL: &str = "install gpulatch's commands as root, in /usr or /usr/local";
 
-/// Ours comes last, and by `exec`: a hook knows its job by its parent.
-pub(super) fn theirs_then_ours(theirs: &str, ours: &str) -> String {
-    format!("{theirs} \"$@\" || exit\nexec {ours} \"$@\"")
+/// A script of two command lines. A site's hook that fails keeps its status, and stops our prolog,
+/// but not our epilog: the GPUs would stay exclusive.
+pub(super) fn theirs_then_ours(is_epilog: bool, theirs: &str, ours: &str) -> String {
+    match is_epilog {
+        true => format!("{theirs}\nstatus=$?\n{ours}\nexit $status"),
+        false => format!("{theirs} || exit\nexec {ours}"),
+    }
 }

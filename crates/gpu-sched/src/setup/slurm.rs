@@ -33,12 +33,10 @@ pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
             .find(is_ours)
             .map(|setting| setting.value.as_str());
         let present = ours.or(value_of(&settings, key));
-        plan.want_hook_line(
-            host,
-            (&file, &format!("{key}="), present),
-            role,
-            theirs_then_ours,
-        )?;
+        let chain = |theirs: &str, ours: &str| {
+            theirs_then_ours(key == "Epilog", &format!("{theirs} \"$@\""), ours)
+        };
+        plan.want_hook_line(host, (&file, &format!("{key}="), present), role, chain)?;
     }
     check_prolog_settings(plan, host, &file, &settings)?;
     plan.note_fixed_config(host, "Slurm's hooks");

@@ -1,6 +1,10 @@
 //! The sudoers rule for schedulers whose jobs claim through the root helper.
 
-use super::{Host, Plan, Problem, host::output, place::Place};
+use super::{
+    Host, Plan, Problem,
+    host::{output, plain},
+    place::Place,
+};
 use gpu_core::{Config, Result, trust};
 use std::{path::Path, process::Command};
 
@@ -19,7 +23,7 @@ pub fn sudo_permits(config: &Config, user: &str, rule: &str) -> bool {
 
 /// In a file of its own, so that the package's file stays as shipped.
 pub(super) fn add_rule_for_jobs(plan: &mut Plan, host: &Host) -> Result<()> {
-    let helper = host.config.helper.display().to_string();
+    let helper = plain(host.config.helper.clone())?;
     if !host.config.helper.exists() || !Path::new("/etc/sudoers.d").is_dir() {
         plan.warnings.push(Problem::new(
             format!("some jobs can lock their GPUs only through sudo and {helper}"),
@@ -29,6 +33,8 @@ pub(super) fn add_rule_for_jobs(plan: &mut Plan, host: &Host) -> Result<()> {
             ),
         ));
     } else if trust::is_root() && !sudo_permits(host.config, "nobody", "job") {
+        // Whoever could replace it would be root.
+        plan.need_root_only(&host.config.helper);
         let lines = SUDOERS
             .lines()
             .filter(|line| line.starts_with("Defaults") || line.starts_with("#ALL "));

@@ -23,7 +23,7 @@ const HOOKS: [(&str, &str); 4] = [
 pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
     let dir = mom_priv()?;
     for (name, program) in HOOKS {
-        add_hook(plan, host, dir.join(name), name, program)?;
+        add_hook(plan, host, &dir, name, program)?;
     }
     // On a sister node, the starter claims through the helper.
     sudo::add_rule_for_jobs(plan, host)?;
@@ -38,23 +38,20 @@ pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
     )?;
     let settings = read_config(&file)?;
     let present = |key| value_of(&settings, key);
+    let starter = plan.need_link(host, "start")?;
     match present("$job_starter") {
+        None => {
+            let (path, line) = (file.clone(), format!("$job_starter {starter}"));
+            plan.want(Place::Line { path, line }, "")?;
+        }
+        Some(ours) if host::runs(ours, "gpulatch") => {}
         // A starter ends by becoming the job, so no script can run two of them in turn.
-        Some(theirs) if !host::runs(theirs, "gpulatch") => plan.stop(Problem::new(
+        Some(theirs) => plan.stop(Problem::new(
             format!("$job_starter runs the site's own {theirs}"),
-            format!(
-                "make that script end with: exec {} \"$@\"",
-                host.link("start")
-            ),
+            format!("make that script end with: exec {starter} \"$@\""),
         )),
-        starter => plan.want_hook_line(
-            host,
-            (&file, "$job_starter ", starter),
-            "start",
-            theirs_then_ours,
-        )?,
     }
-    check_settings(plan, host, &settings);
+    check_settings(plan, host, &file, &settings);
     // Only the start of the output counts.
     let check = |theirs: &str, ours: &str| format!("{ours} | grep ^ERROR || exec {theirs}");
     let setting = (&*file, "$node_check_script ", present("$node_check_script"));
@@ -70,9 +67,8 @@ pub(super) fn plan(plan: &mut Plan, host: &Host) -> Result<()> {
     Ok(())
 }
 
-fn check_settings(plan: &mut Plan, host: &Host, settings: &[HookSetting]) {
-    let is_on = |value: &str| ["true", "yes", "on", "1"].contains(&&*value.to_lowercase());
-    if value_of(settings, "$job_starter_run_privileged").is_some_and(is_on) {
+fn check_settings(plan: &mut Plan, host: &Host, file: &Path, settings: &[HookSetting]) {
+    if crate::torque::is_privileged_starter(file) {
         plan.stop(Problem::new(
             "with $job_starter_run_privileged, gpulatch's starter refuses every job",
             "take that line out of the mom's config",
@@ -89,22 +85,41 @@ fn check_settings(plan: &mut Plan, host: &Host, settings: &[HookSetting]) {
     }
 }
 
-fn add_hook(plan: &mut Plan, host: &Host, path: PathBuf, name: &str, program: &str) -> Result<()> {
+fn add_hook(plan: &mut Plan, host: &Host, dir: &Path, name: &str, program: &str) -> Result<()> {
     plan.need_program(host, program);
+    let path = dir.join(name);
     let (shown, ours) = (path.display().to_string(), host.program(program));
     let place = Place::Link { path };
     if place.read()?.is_none() {
-        plan.want(place, ours)?;
-    } else if !host::runs(&shown, program) {
-        // Not in mom_priv, where `qsub -T` could select it.
-        let (moved, wrapper) = (
-            format!("/etc/gpulatch/site-{name}"),
-            format!("/etc/gpulatch/{name}"),
-        );
-        let script = theirs_then_ours(&moved, &format!("{ours} torque"));
-        let then = format!("mv {shown} {moved}\nln -s {wrapper} {shown}");
-        plan.stop(Problem::taken("pbs_mom", &shown, &wrapper, &script, &then));
+        return plan.want(place, ours);
     }
+    let Ok(real) = std::fs::canonicalize(&shown) else {
+        let what = format!("{shown} is a link to nothing");
+        plan.stop(Problem::new(what, format!("rm {shown}")));
+        return Ok(());
+    };
+    if host::runs(&shown, program) {
+        return Ok(());
+    }
+    // Not in mom_priv, where `qsub -T` could select it.
+    let moved = |name| format!("/etc/gpulatch/site-{name}");
+    // Twins are often links to one file. A link is replaced, since it may not survive a move.
+    let mom_priv = std::fs::canonicalize(dir).unwrap_or_default();
+    let theirs = match HOOKS.iter().find(|(hook, _)| real == mom_priv.join(hook)) {
+        Some((hook, _)) => moved(hook),
+        None => real.display().to_string(),
+    };
+    let wrapper = format!("/etc/gpulatch/{name}");
+    let script = theirs_then_ours(
+        program == "gpu-epilog",
+        &format!("'{theirs}' \"$@\""),
+        &format!("{ours} torque \"$@\""),
+    );
+    let then = match Path::new(&shown).is_symlink() {
+        true => format!("ln -sf {wrapper} {shown}"),
+        false => format!("mv {shown} {theirs}\nln -s {wrapper} {shown}"),
+    };
+    plan.stop(Problem::taken("pbs_mom", &shown, &wrapper, &script, &then));
     Ok(())
 }
 

@@ -10,6 +10,7 @@ pub(super) use undo::restore;
 use super::{
     HookSetting, Host, Plan, Problem, host,
     place::{Place, read_text},
+    plan::theirs_then_ours,
 };
 use gpu_core::{Result, Snapshot};
 use qconf::Object;
@@ -90,8 +91,11 @@ fn add_hook(
             "" => "/sbin/runuser -u \"$3\" -- ".into(),
             user => format!("/sbin/runuser -u {user} -- "),
         };
-        let script =
-            format!("{switch}{path} \"${{@:4}}\" || exit\nexec {ours} \"$1\" \"$2\" \"$3\"");
+        let script = theirs_then_ours(
+            attribute == "epilog",
+            &format!("{switch}{path} \"${{@:4}}\""),
+            &format!("{ours} \"$1\" \"$2\" \"$3\""),
+        );
         let wrapper = format!("/etc/gpulatch/{queue}-{attribute}");
         let value = format!("root@{wrapper} {ARGUMENTS} {their_arguments}");
         let verb = if setting.read()?.is_some() {
