@@ -69,6 +69,7 @@ fn a_slurm_hook_is_found_however_the_file_was_typed() {
         .exits(78)
         .stdout_has("Prolog runs the site's own /opt/site\n")
         .stdout_has("PrologFlags=Serial,Alloc")
+        .stdout_has("the prolog may take 120 s")
         .stdout_has("raise PrologEpilogTimeout");
     paste_fixes(&machine, &refusal);
     machine.write(

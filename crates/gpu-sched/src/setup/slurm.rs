@@ -62,7 +62,7 @@ fn check_prolog_settings(
             format!("set PrologFlags={flags},Alloc in {}", file.display()),
         )),
     }
-    let longest = (host.config.shortage_wait + 2 * host.config.nvml_timeout).as_secs();
+    let longest = (host.config.shortage_wait + 3 * host.config.nvml_timeout).as_secs();
     let limit =
         value_of(settings, "PrologEpilogTimeout").and_then(|limit| limit.parse::<u64>().ok());
     if limit.is_some_and(|limit| limit <= longest) {
