@@ -104,7 +104,7 @@ impl Shelf {
     }
 
     /// Removes what writers left when they were killed.
-    pub fn discard_drafts(&self) {
+    pub(crate) fn discard_drafts(&self) {
         for file in self.files().unwrap_or_default() {
             let writer = file
                 .strip_prefix(DRAFT)

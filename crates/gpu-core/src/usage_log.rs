@@ -1,6 +1,6 @@
 //! `usage.jsonl`: one line for each claim that has ended.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
@@ -71,10 +71,7 @@ fn milliseconds<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok
 pub fn append(data_dir: &Path, record: &UsageRecord) -> io::Result<()> {
     let mut line = serde_json::to_vec(record)?;
     line.push(b'\n');
-    if !data_dir.exists() {
-        fs::create_dir_all(data_dir)?;
-        fs::set_permissions(data_dir, Permissions::from_mode(0o755))?;
-    }
+    crate::store::create_dirs(data_dir)?;
     let path = data_dir.join(FILE_NAME);
     let mut log = File::options()
         .read(true)
@@ -102,7 +99,7 @@ fn is_torn(log: &File, length: u64) -> io::Result<bool> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::{fs, time::Duration};
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use anstyle::Style;
-use gpu_core::text::printable;
+use gpu_core::printable;
 use unicode_width::UnicodeWidthStr;
 
 /// A wider cell pushes the rest of its own row aside instead of stretching every row.

@@ -14,9 +14,11 @@ mod seize;
 mod shortage;
 mod take;
 mod topology;
+mod wanted;
 
 pub use queue::Waiter;
-pub use request::{Request, Wanted};
+pub use request::Request;
+pub use wanted::Wanted;
 
 use crate::{
     Claim, ClaimId, Detail, Failure, Kind, Node, Process, Result, audit, node::boot_id,

@@ -5,6 +5,7 @@ use crate::{
     placement::Link,
 };
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 const NAME: &str = "topology";
 const LINKS: [Link; 4] = [
@@ -27,11 +28,10 @@ pub(super) struct Topology {
 impl Topology {
     pub fn of(cards: &Cards, snapshot: &Snapshot) -> Result<Self> {
         let node = cards.node;
-        let answering = snapshot
+        let answering: Vec<_> = snapshot
             .gpus
             .iter()
-            .filter(|gpu| gpu.identity.parent.is_none() && !gpu.is_unread());
-        let answering: Vec<_> = answering
+            .filter(|gpu| gpu.identity.parent.is_none() && !gpu.is_unread())
             .filter_map(|gpu| cards.card_of(&gpu.identity))
             .collect();
         let boot = boot_id()?;
@@ -82,12 +82,9 @@ impl Topology {
             links,
             nearby_cpus: node.config.cpu_share.then_some(nearby_cpus),
         };
-        if topology
-            .links
-            .iter()
-            .enumerate()
-            .all(|(position, row)| row.len() == position)
-        {
+        // A card whose lock did not come free has an empty row, which must not be kept.
+        let mut rows = topology.links.iter().enumerate();
+        if rows.all(|(position, row)| row.len() == position) {
             node.state("").write(NAME, &topology)?;
         }
         Ok(topology)
@@ -120,9 +117,6 @@ impl Topology {
             .devices()
             .zip(shares)
             .filter(|(gpu, _)| claim.has(&gpu.identity.uuid));
-        own.flat_map(|(_, share)| share)
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect()
+        Vec::from_iter(BTreeSet::from_iter(own.flat_map(|(_, share)| share)))
     }
 }

@@ -68,7 +68,7 @@ impl Claim {
         }
     }
 
-    pub fn is_overdue(&self) -> bool {
+    pub(crate) fn is_overdue(&self) -> bool {
         self.expires
             .is_some_and(|expiry| expiry <= SystemTime::now())
     }

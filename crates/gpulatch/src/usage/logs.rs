@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use gpu_core::text::printable;
+use gpu_core::printable;
 use gpu_core::usage_log::FILE_NAME;
 
 pub(super) fn cannot_read(path: &Path) -> String {

@@ -17,7 +17,6 @@ use std::time::SystemTime;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::Context;
-use gpu_core::text::printable;
 
 use report::Report;
 use tally::{Batch, Tally};
@@ -60,7 +59,7 @@ enum Format {
 /// Prints the report, and on stderr a warning for each log that was not read in full.
 pub fn run(args: &Args, data_dir: &Path) -> anyhow::Result<()> {
     let report = gather(args, data_dir, &mut |warning| {
-        let _ = writeln!(io::stderr(), "gpulatch: warning: {}", printable(&warning));
+        gpu_sched::say(format!("warning: {warning}"));
     })?;
     let colour = AutoStream::choice(&io::stdout());
     match print(&report, args, colour, &mut io::stdout()) {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::Style;
-use gpu_core::text::printable;
+use gpu_core::printable;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
