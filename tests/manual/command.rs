@@ -93,11 +93,15 @@ fn a_command_that_cannot_run_exits_as_in_a_shell_and_holds_nothing() {
 #[test]
 fn signals_to_gpu_claim_reach_the_command() {
     let node = Node::new(1);
-    let script = "trap 'echo usr1' USR1; trap 'exit 9' TERM; echo up; while :; do sleep 0.05; done";
+    let script = "trap 'echo usr1' USR1; trap 'echo real-time' 40; trap 'exit 9' TERM
+                  echo up; while :; do sleep 0.05; done";
     let mut running = with_script(&node, "", script).start();
     assert_eq!(next_line(&mut running.stdout), "up");
     running.signal(Signal::SIGUSR1);
     assert_eq!(next_line(&mut running.stdout), "usr1");
+    let real_time = format!("kill -40 {}", running.id());
+    Command::new("sh").args(["-c", &real_time]).run().succeeds();
+    assert_eq!(next_line(&mut running.stdout), "real-time");
     running.signal(Signal::SIGTERM);
     running.finish().exits(9);
     assert_nothing_is_held(&node);

@@ -14,7 +14,7 @@ use nix::{
     sys::{
         prctl,
         resource::{Resource, setrlimit},
-        signal::{self, SigHandler, SigSet, SigmaskHow, Signal, kill},
+        signal::{self, SigHandler, SigSet, SigmaskHow, Signal},
         signalfd::{SfdFlags, SignalFd},
     },
     unistd::{self, ForkResult, Pid},
@@ -131,18 +131,16 @@ fn follow(child: Pid, signals: &SignalFd) -> nix::Result<ExitStatus> {
         let Some(info) = signals.read_signal()? else {
             continue;
         };
-        let Ok(received) = Signal::try_from(info.ssi_signo as i32) else {
-            continue;
-        };
-        if received != Signal::SIGCHLD {
+        let received = info.ssi_signo as i32;
+        if received != libc::SIGCHLD {
             // The terminal's signals reach the whole process group by themselves, except that a
             // hang-up goes to the session's leader alone.
-            let hang_up =
-                received == Signal::SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
+            let hang_up = received == libc::SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
             let sent_to_us =
                 info.ssi_code != libc::SI_KERNEL && info.ssi_pid as i32 != child.as_raw();
-            if sent_to_us || hang_up || received == Signal::SIGCONT {
-                let _ = kill(child, received);
+            if sent_to_us || hang_up || received == libc::SIGCONT {
+                // SAFETY: the call takes no pointer. nix's `kill` cannot send a real-time signal.
+                unsafe { libc::kill(child.as_raw(), received) };
             }
             continue;
         }
