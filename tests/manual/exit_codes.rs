@@ -23,6 +23,7 @@ fn bad_usage_is_2_and_says_what_to_type() {
     let long_model = format!("--model {}", "*".repeat(500));
     for (options, reason) in [
         ("-n 0", "from 1 up"),
+        ("-n -1", "from 1 up"),
         ("-n two", "from 1 up"),
         ("-n 2 --gpu 0,0", "more than the 1 named"),
         ("--gpu nvidia0", "give an index or a UUID"),
@@ -52,6 +53,9 @@ fn what_the_node_can_never_grant_is_65_even_with_wait() {
     assert_refused(&node, "-n 18446744073709551615", 65, "cannot ever grant");
     assert_refused(&node, "--gpu 2", 65, "there is no GPU 2");
     assert_refused(&node, "--gpu GPU-", 65, "matches several GPUs");
+    let twice = format!("--gpu 1,{}", node.uuid(1));
+    assert_refused(&node, &twice, 65, "names GPU 1 twice");
+    assert_refused(&node, "--model V100|", 65, "cannot ever grant");
 }
 
 #[test]

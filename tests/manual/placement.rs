@@ -70,6 +70,15 @@ fn a_model_is_matched_in_any_case_and_a_gpu_by_the_start_of_its_uuid() {
 }
 
 #[test]
+fn blanks_around_a_value_change_nothing_and_gpus_come_in_the_order_of_their_indices() {
+    let node = Node::new(4);
+    let mut claim = node.command("gpu-claim");
+    claim.args(["-n", " 2", "--gpu", "3, 1\r", "--min-memory", "40GiB "]);
+    claim.args(["--", "printenv", "CUDA_VISIBLE_DEVICES"]);
+    assert_eq!(claim.run().succeeds().stdout, "1,3\n");
+}
+
+#[test]
 fn a_request_that_cannot_be_met_says_what_the_node_has() {
     let node = Node::named("mixed-models");
     let has = "this node has 1 x NVIDIA A100-PCIE-40GB (40.0 GiB), 1 x NVIDIA H100 80GB HBM3 \

@@ -85,7 +85,11 @@ impl Wanted {
                 .map(|gpu| &gpu.identity)
         };
         if known().filter(|gpu| self.describes(gpu)).count() + unknown < self.count {
-            return never(format!("cannot ever grant {self}"));
+            let names = |gpu: &Identity| self.among.iter().filter(|one| one.matches(gpu)).count();
+            return never(match known().find(|gpu| names(gpu) > 1) {
+                Some(gpu) => format!("cannot ever grant {self}: that names {gpu} twice"),
+                None => format!("cannot ever grant {self}"),
+            });
         }
         if known().filter(|gpu| self.accepts(gpu)).count() + unknown < self.count {
             let permitted = self
@@ -112,6 +116,7 @@ fn is_model(name: &str, model: &str) -> bool {
     };
     plain(model)
         .split('|')
+        .filter(|choice| !choice.trim().is_empty())
         .any(|choice| choice.split('*').map(str::trim).all(is_part))
 }
 
@@ -165,5 +170,7 @@ mod tests {
         assert!(is_model("Tesla T4", "*H100*|*T4*"));
         assert!(!is_model("NVIDIA A100-SXM4-40GB", "A10"));
         assert!(!is_model("NVIDIA RTX A4000", "A40"));
+        assert!(is_model("Tesla T4", "*"));
+        assert!(!is_model("Tesla T4", "H100|"));
     }
 }

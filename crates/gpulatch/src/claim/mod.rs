@@ -27,10 +27,10 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigFlag,
     /// How many GPUs [default: 1, or as many as --gpu names]
-    #[arg(short = 'n', value_name = "N", value_parser = count)]
+    #[arg(short = 'n', value_name = "N", value_parser = count, allow_negative_numbers = true)]
     count: Option<usize>,
     /// Take this GPU. With a smaller -n, choose among those named
-    #[arg(long, value_name = "INDEX|UUID", value_delimiter = ',')]
+    #[arg(long, value_name = "INDEX|UUID", value_delimiter = ',', value_parser = selector)]
     gpu: Vec<Selector>,
     /// Take only GPUs with at least this much memory, such as 40GiB
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -197,11 +197,16 @@ fn shell_despite_bad_usage() -> Option<Shell> {
 }
 
 fn count(text: &str) -> Result<usize, &'static str> {
-    let count = text.parse().ok().filter(|&count| count > 0);
+    let count = text.trim().parse().ok().filter(|&count| count > 0);
     count.ok_or("give a whole number of GPUs, from 1 up")
 }
 
+fn selector(text: &str) -> Result<Selector, String> {
+    text.trim().parse()
+}
+
 fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim();
     // A bare 40 would be 40 bytes, which every card has.
     let size = text
         .parse::<bytesize::ByteSize>()
