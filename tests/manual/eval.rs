@@ -70,6 +70,17 @@ fn a_claim_whose_lines_cannot_be_written_is_undone() {
 }
 
 #[test]
+fn a_claim_whose_lines_go_nowhere_says_how_to_end_it() {
+    let node = Node::new(1);
+    for script in ["claim >&-", "claim >/dev/null"] {
+        let output = shell(&node, script).run().succeeds();
+        let (_, advice) = output.stderr.split_once("end it with: ").unwrap();
+        run(&node, advice).succeeds();
+        assert_nothing_is_held(&node);
+    }
+}
+
+#[test]
 fn json_is_the_claim_as_gpu_status_lists_it() {
     let node = Node::new(2);
     let claim = claim(&node, "--gpu 1");

@@ -129,28 +129,36 @@ impl Args {
                 self.shell.exports(&variables(claim))
             })
         })?;
-        if !self.json && std::io::stdout().is_terminal() {
+        if self.json {
+            return Ok(());
+        }
+        let end = format!("end it with: gpu-release {}", claim.id);
+        if output_is_discarded() {
+            say(format!("claimed, but standard output leads nowhere; {end}"));
+        } else if std::io::stdout().is_terminal() {
             say(format!(
-                "claimed; paste the lines above to use it, and end it with: gpu-release {}",
-                claim.id
+                "claimed; paste the lines above to use it, and {end}"
             ));
         }
         // The shell is about to forget the only id that a bare gpu-release would end.
         let earlier = std::env::var("GPULATCH_CLAIM").unwrap_or_default();
-        if !self.json
-            && desk.records().is_ok_and(|records| {
-                records
-                    .claims
-                    .iter()
-                    .any(|claim| claim.id.as_str() == earlier && claim.holders.is_empty())
-            })
-        {
+        if desk.records().is_ok_and(|records| {
+            records
+                .claims
+                .iter()
+                .any(|claim| claim.id.as_str() == earlier && claim.holders.is_empty())
+        }) {
             say(format!(
                 "your earlier claim is still held; end it with: gpu-release {earlier}"
             ));
         }
         Ok(())
     }
+}
+
+/// Also true if it was closed: Rust's runtime has then opened /dev/null in its place.
+fn output_is_discarded() -> bool {
+    std::fs::read_link("/proc/self/fd/1").is_ok_and(|file| file.as_os_str() == "/dev/null")
 }
 
 fn variables(claim: &Claim) -> Vec<(&'static str, String)> {
