@@ -225,9 +225,11 @@ fn the_report_spans_a_rotation_and_a_torn_line() {
 #[test]
 fn a_log_that_cannot_be_written_fails_no_release_and_is_reported() {
     let node = Node::new(1);
-    let claim = claim(&node, "");
+    claim(&node, "");
     fs::create_dir(node.data_dir().join("usage.jsonl")).unwrap();
-    release(&node, &claim);
+    for line in ["gpu-release --all", "gpu-claim -- true"] {
+        run(&node, line).succeeds().stderr_has("cannot log usage");
+    }
     assert_nothing_is_held(&node);
     assert!(
         node.syslog()

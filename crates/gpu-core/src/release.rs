@@ -22,7 +22,7 @@ const GLANCE: Duration = Duration::from_millis(50);
 pub struct Released {
     /// `None` if the claim had ended already.
     pub usage: Option<UsageRecord>,
-    /// Why a GPU is not back in its idle state, one line each.
+    /// What was left undone, such as a GPU that is not back in its idle state. One line each.
     pub warnings: Vec<String>,
 }
 
@@ -88,7 +88,7 @@ impl Node {
                 Ok((measured, snapshot)) => (measured, Ok(snapshot)),
                 Err(failure) => (Vec::new(), Err(failure)),
             };
-        let usage = meter::log_usage(self, claim, &samples, measured);
+        let (usage, unlogged) = meter::log_usage(self, claim, &samples, measured);
 
         let mut eviction = Eviction::new(&self.config, claim);
         while after_job
@@ -101,7 +101,7 @@ impl Node {
             snapshot = worker.ask(time_left()).map(|(_, snapshot)| snapshot);
         }
 
-        let warnings = match snapshot {
+        let mut warnings = match snapshot {
             Ok(snapshot) => vacated(claim, &snapshot)
                 .filter_map(|gpu| what_remains(claim, gpu))
                 .collect(),
@@ -112,6 +112,12 @@ impl Node {
         warnings.iter().for_each(|warning| {
             audit::warn(&self.config, format!("after id={}: {warning}", claim.id))
         });
+        // A job's owner can do nothing about it, whereas a person may have chosen the directory.
+        if let Some(failure) = unlogged.filter(|_| claim.is_manual()) {
+            warnings.push(format!(
+                "the claim has ended, but data_dir is unusable: {failure}"
+            ));
+        }
         Ok(Released {
             usage: Some(usage),
             warnings,

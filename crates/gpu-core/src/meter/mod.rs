@@ -8,7 +8,7 @@ mod samples;
 
 pub(crate) use samples::{Samples, sample, samples_of};
 
-use crate::{Claim, Node, UsageRecord, audit, cards::Cards, devices::Handle, usage_log};
+use crate::{Claim, Failure, Node, UsageRecord, audit, cards::Cards, devices::Handle, usage_log};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -82,12 +82,13 @@ fn accounted(handle: &Handle, start: SystemTime, now: SystemTime) -> Option<Acti
 }
 
 /// Appends the line for a claim that has just ended. `measured` is empty if no driver answered.
+/// Also returns why the line could not be written, which has gone to syslog.
 pub(crate) fn log_usage(
     node: &Node,
     claim: &Claim,
     samples: &Samples,
     mut measured: Vec<Measured>,
-) -> UsageRecord {
+) -> (UsageRecord, Option<Failure>) {
     measured.resize_with(claim.gpus.len(), Measured::default);
     let _ = node.state(samples::SHELF).remove(claim.id.as_str());
     let activities: Vec<Option<Activity>> = measured
@@ -156,11 +157,13 @@ pub(crate) fn log_usage(
             .map(|percent| percent.map(tenths))
             .collect(),
     };
-    if let Err(error) = usage_log::append(&node.config.data_dir, &record) {
-        let failure = crate::Failure::io("log usage in", &node.config.data_dir, &error);
+    let unlogged = usage_log::append(&node.config.data_dir, &record)
+        .map_err(|error| Failure::io("log usage in", &node.config.data_dir, &error))
+        .err();
+    if let Some(failure) = &unlogged {
         audit::warn(&node.config, format!("after id={}: {failure}", claim.id));
     }
-    record
+    (record, unlogged)
 }
 
 /// A claim from an earlier boot ended with that boot at the latest.
