@@ -223,6 +223,20 @@ fn the_report_spans_a_rotation_and_a_torn_line() {
 }
 
 #[test]
+fn a_time_in_another_zone_is_never_taken_for_utc() {
+    let node = Node::new(1);
+    let line = |end: &str| {
+        let (start, end) = ("2026-01-01T00:00:00Z", format!("2026-01-01T03:00:{end}"));
+        json!({"schema": 1, "user": "alice", "gpus": ["GPU-a"], "start": start, "end": end})
+    };
+    let ends = ["00.000+00:00", "00.5+02:00", "00+02:00", "00.5-02:00"];
+    node.write("log", &ends.map(|end| line(end).to_string()).join("\r\n"));
+    let report = run(&node, "gpulatch usage --format json log").succeeds();
+    let report = report.stderr_has("not in UTC").stderr_has("and 2 more");
+    assert_eq!(report.json()["total"]["gpu_hours"], 3.0);
+}
+
+#[test]
 fn a_log_that_cannot_be_written_fails_no_release_and_is_reported() {
     let node = Node::new(1);
     claim(&node, "");

@@ -117,6 +117,6 @@ fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
     }
     ["", ":00", " 00:00:00"]
         .iter()
-        .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok())
+        .find_map(|rest| record::parse_utc(&format!("{text}{rest}")))
         .ok_or("give a duration such as 7d or 12h, or a date in UTC such as 2026-01-31 or 2026-01-31T08:00:00Z")
 }

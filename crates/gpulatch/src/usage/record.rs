@@ -35,8 +35,16 @@ pub(super) struct Record<'a> {
 }
 
 fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
-    humantime::parse_rfc3339_weak(&Text::deserialize(deserializer)?.0)
-        .map_err(|_| serde::de::Error::custom("a time is not like 2026-01-31T08:00:00Z"))
+    parse_utc(&Text::deserialize(deserializer)?.0)
+        .ok_or_else(|| serde::de::Error::custom("a time is not in UTC, like 2026-01-31T08:00:00Z"))
+}
+
+pub(super) fn parse_utc(text: &str) -> Option<SystemTime> {
+    // After a fraction of a second, humantime would take any offset for zero.
+    let is_ahead = text.contains('+') && !text.ends_with("+00:00");
+    humantime::parse_rfc3339_weak(text)
+        .ok()
+        .filter(|_| !is_ahead)
 }
 
 impl<'a> Record<'a> {

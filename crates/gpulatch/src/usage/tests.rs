@@ -151,7 +151,12 @@ fn since_counts_only_the_part_of_a_claim_inside_the_window() {
         0
     );
     assert_eq!(node.json(&["--since=9000y"])["total"]["gpu_hours"], 2.0);
-    for unclear in ["--since=7", "--since=01/02/2026", "--since=2026-02-30"] {
+    for unclear in [
+        "--since=7",
+        "--since=01/02/2026",
+        "--since=2026-02-30",
+        "--since=2026-01-02T00:00:00.5+02:00",
+    ] {
         assert!(
             node.run(&[unclear])
                 .unwrap_err()
@@ -212,7 +217,7 @@ fn a_bad_line_costs_that_line_and_one_warning() {
         (job(9)[..30].to_owned(), "torn"),
         (line(json!({"schema": 2})), "schema 2"),
         (line(json!({"schema": 2, "gpus": 4})), "schema 2"),
-        (line(json!({"start": "yesterday"})), "a time is not like"),
+        (line(json!({"start": "yesterday"})), "not in UTC, like"),
         ("x".repeat(3 << 20), "longer than 1 MiB"),
     ] {
         let node = Node::with_log(format!("{}{1}\n{2}{1}", job(1), bad.trim_end(), job(2)));
