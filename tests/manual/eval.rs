@@ -6,7 +6,7 @@ use super::*;
 use crate::support::{Process, binary, wait_until};
 
 /// `claim` and `release` stand for the commands on this node.
-fn shell(node: &Node, script: &str) -> Command {
+pub(super) fn shell(node: &Node, script: &str) -> Command {
     let define = |name| {
         let (program, config) = (binary(&format!("gpu-{name}")), node.config());
         format!("{name}() {{ {program:?} --config {config:?} \"$@\"; }}")
@@ -128,19 +128,4 @@ fn an_expired_claim_stays_while_a_process_started_under_it_runs() {
     wait_until("it is granted", || {
         run(&node, "gpu-claim -- true").code == 0
     });
-}
-
-#[test]
-fn a_job_that_is_known_only_by_its_variables_stays_within_its_gpu_after_an_eval() {
-    let node = Node::new(2);
-    let user = gpu_core::user_name(nix::unistd::getuid().as_raw());
-    let id = job_on(&node, 1, &user, "slurm", "7");
-    let script = r#"for i in 1 2; do eval "$(claim)"; echo $CUDA_VISIBLE_DEVICES; release; done"#;
-    let mut job = shell(&node, script);
-    job.envs([("SLURM_JOB_ID", "7"), ("GPULATCH_CLAIM", &id)]);
-    assert_eq!(
-        job.env("TMPDIR", node.dir()).run().succeeds().stdout,
-        "1\n1\n"
-    );
-    assert_eq!(node.states(), ["free", "claimed"]);
 }

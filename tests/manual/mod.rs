@@ -3,6 +3,7 @@
 mod command;
 mod eval;
 mod exit_codes;
+mod in_job;
 pub mod keyboard;
 mod placement;
 mod release;

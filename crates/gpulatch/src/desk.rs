@@ -34,7 +34,9 @@ impl Desk {
     pub fn find(flag: &ConfigFlag) -> Result<Self> {
         let config = flag.load()?;
         if let Some(job) = enclosing_job(&config)? {
-            let dir = own_directory(&std::env::temp_dir())?.join(job.id.as_str());
+            // Schedulers clear TMPDIR after the job. An empty or relative one names no fixed place.
+            let temp = Some(std::env::temp_dir()).filter(|dir| dir.is_absolute());
+            let dir = own_directory(&temp.unwrap_or("/tmp".into()))?.join(job.id.as_str());
             // The job's GPUs are exclusive already, and that must not make them look taken.
             let config = Config {
                 idle_mode: Mode::ExclusiveProcess,
@@ -114,7 +116,16 @@ impl Desk {
             gpu_sched::release_ended_jobs(&node);
         }
         let claim = node.claim(&request, waiting, deliver)?;
-        match self.route {
+        match &self.route {
+            Route::WithinJob(job)
+                if asked.multi_process
+                    && job.mode == Some(Mode::ExclusiveProcess)
+                    && !job.switched.is_empty() =>
+            {
+                say(
+                    "--multi-process cannot change this job's exclusive mode; ask for that when you submit the job",
+                );
+            }
             Route::Private => say(
                 "no system installation: this claim keeps only your own claims apart, and switches no mode",
             ),
