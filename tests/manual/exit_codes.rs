@@ -30,6 +30,8 @@ fn bad_usage_is_2_and_says_what_to_type() {
         ("--min-memory 40", "such as 40GiB"),
         ("--for 5", "30s, 15m, 8h or 2d"),
         ("--for 0s", "more than 0s"),
+        ("--for 30M", "minutes or months"),
+        ("--for 99YEARS", "ten years"),
         ("--for 99years", "ten years"),
         ("--wait 5m", "--wait=10m"),
         ("python train.py", "a command goes after --"),
@@ -118,4 +120,7 @@ fn a_bad_configuration_is_78() {
     let node = Node::new(1);
     node.configure("stat_dir = '/tmp'");
     assert_refused(&node, "", 78, "stat_dir");
+    let node = Node::new(1);
+    node.configure("manual.max_time = '0s'");
+    assert_refused(&node, "", 78, "more than 0s");
 }

@@ -101,7 +101,7 @@ pub struct ManualLimits {
     #[serde(deserialize_with = "selectors")]
     pub gpus: Option<Vec<Selector>>,
     pub max_gpus: Option<usize>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "some_deadline")]
     pub max_time: Option<Duration>,
 }
 
@@ -160,15 +160,22 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
 
 /// Reads `90s`, `1h 30m` and the like, up to ten years.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
+    // humantime reads it as months, and `--for 30M` is seldom meant so.
+    if text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
+        return Err("M could be minutes or months; write 30m or 30months".into());
+    }
+    match humantime::parse_duration(&text.to_ascii_lowercase()) {
         Ok(span) if span.as_secs() <= 3660 * 86400 => Ok(span),
         Ok(_) => Err("a duration may be ten years at most".into()),
         Err(error) => Err(format!("{error}; write a duration as 30s, 15m, 8h or 2d")),
     }
 }
 
-fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    duration(input).map(Some)
+fn some_deadline<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    deadline(input).map(Some)
 }
 
 fn deadline<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
