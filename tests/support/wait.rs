@@ -1,12 +1,14 @@
 //! Waiting for conditions and for children.
+#![allow(unsafe_code)]
 
 use std::io::Read;
 use std::ops::{Deref, DerefMut};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 
 use super::Output;
@@ -32,7 +34,14 @@ impl Running {
     /// Starts `command` with the standard streams that it has been given.
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
-        match command.spawn() {
+        // A test run that a script put in the background has Ctrl-C ignored, and would pass that on.
+        let heed_ctrl_c = || {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }?;
+            Ok(())
+        };
+        // SAFETY: `signal` may be called between fork and exec.
+        match unsafe { command.pre_exec(heed_ctrl_c) }.spawn() {
             Ok(child) => Self(child),
             Err(error) => panic!("cannot start {command:?}: {error}"),
         }
