@@ -6,6 +6,7 @@ mod condor;
 mod daemon;
 pub mod helper;
 mod hook;
+mod job;
 mod login;
 pub mod report;
 mod scheduler;
@@ -15,6 +16,7 @@ mod sharing;
 mod slurm;
 mod summary;
 pub mod torque;
+mod variables;
 
 pub use hook::{ExitCodes, Hook, say};
 pub use login::login_variables;

@@ -3,7 +3,7 @@
 use crate::{
     ExitCodes, Hook,
     helper::{Call, Caller},
-    hook, say,
+    job, say,
 };
 use gpu_core::{Claim, Kind, Node, Result};
 use std::{
@@ -117,7 +117,7 @@ fn opts_out(environment: &[u8]) -> bool {
         let entry = entry.replace('\'', "");
         Some(entry.strip_prefix("GPULATCH_MULTI_PROCESS=")?.to_owned())
     };
-    hook::opts_out(entries.filter_map(value).last())
+    job::opts_out(entries.filter_map(value).last())
 }
 
 /// The update replaces the whole list. HTCondor then sets `CUDA_VISIBLE_DEVICES` and the thread

@@ -9,7 +9,7 @@ mod slot;
 
 pub(crate) use hooks::{EXIT_CODES, epilog, prolog};
 
-use crate::{Scheduler, daemon, helper::Caller, hook::Job, sharing};
+use crate::{Scheduler, daemon, helper::Caller, job::Job, sharing};
 use gpu_core::{
     Claim, Holder, Kind, Mark, Node, Process, Released, Request, Result, Wanted, user_name,
 };

@@ -5,7 +5,7 @@ use super::{
     shepherd,
     spool::{self, Spool},
 };
-use crate::{ExitCodes, Hook, Scheduler, hook, login};
+use crate::{ExitCodes, Hook, Scheduler, job, login, variables};
 use gpu_core::{Config, Failure, Kind, Node, Result, Unrequested};
 use std::path::Path;
 
@@ -24,7 +24,7 @@ pub(crate) fn prolog(hook: &Hook) -> Result<()> {
     let Some(wanted) = request::wanted(&spool, &hook.config)? else {
         return start_without_gpus(hook, &spool, config);
     };
-    let multi_process = hook::opts_out(hook.variable("GPULATCH_MULTI_PROCESS"));
+    let multi_process = job::opts_out(hook.variable("GPULATCH_MULTI_PROCESS"));
     let request = request::request(&spool, &config, wanted, multi_process)?;
     let variables = |claim: &_| request::variables(claim, |name| hook.variable(name));
     Node::open(config)?
@@ -37,7 +37,7 @@ pub(crate) fn prolog(hook: &Hook) -> Result<()> {
 }
 
 fn start_without_gpus(hook: &Hook, spool: &Spool, config: Config) -> Result<()> {
-    let variables = hook::without_gpus(&config, |name| hook.variable(name));
+    let variables = variables::without_gpus(&config, |name| hook.variable(name));
     if !variables.is_empty() {
         deliver(spool, &variables)?;
     }

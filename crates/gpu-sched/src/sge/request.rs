@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{
     Scheduler,
-    hook::{self, Job},
+    job::{self, Job},
+    variables,
 };
 use gpu_core::{Claim, Config, Failure, Holder, Kind, Mark, Request, Result, Selector, Wanted};
 
@@ -52,7 +53,7 @@ pub(super) fn request(
     let job = Job {
         scheduler: Scheduler::Sge,
         id: spool.job_name(),
-        uid: hook::uid_of(&spool.owner)?,
+        uid: job::uid_of(&spool.owner)?,
         user: &spool.owner,
         holder: Some(Holder {
             process: spool.shepherd,
@@ -106,7 +107,7 @@ pub(super) fn variables(
     match variable("SGE_BINDING") {
         // Grid Engine has chosen the job's cores.
         Some(_) => claim.variables(|_| true),
-        None => hook::variables_of(claim, variable),
+        None => variables::of_claim(claim, variable),
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     spool::{Program, Spool},
     tasks,
 };
-use crate::hook;
+use crate::variables;
 use gpu_core::{Config, Kind, Result};
 use nix::unistd::{User, getuid};
 use std::{
@@ -40,7 +40,10 @@ pub(crate) fn start(config: Result<Config>, words: &[OsString]) -> Result<Comman
         let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
         match tasks::claim_of_task(&spool, &config)? {
             Some(claim) => command.envs(request::variables(&claim, variable)),
-            None => command.envs(hook::without_gpus(&config.unwrap_or_default(), variable)),
+            None => command.envs(variables::without_gpus(
+                &config.unwrap_or_default(),
+                variable,
+            )),
         };
     }
     Ok(command)

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Scheduler,
     helper::{Call, Caller},
-    hook,
+    job,
 };
 use gpu_core::{Claim, Config, Holder, Kind, Node, Process, Result};
 
@@ -37,7 +37,7 @@ pub(super) fn claim_of_task(spool: &Spool, config: &Result<Config>) -> Result<Op
     if let Ok(None) = request::wanted(spool, config) {
         return Ok(None);
     }
-    let multi_process = hook::opts_out(std::env::var("GPULATCH_MULTI_PROCESS").ok());
+    let multi_process = job::opts_out(std::env::var("GPULATCH_MULTI_PROCESS").ok());
     let outcome = Call::ClaimForJob { multi_process }.make(&config.clone()?, |_, _| {})?;
     Ok(outcome.claim)
 }
@@ -54,7 +54,7 @@ pub(crate) fn claim_for_job(
         return refuse("the caller is in no Grid Engine job");
     }
     let spool = Spool::of_shepherd(shepherd).map_err(unreadable)?;
-    if hook::uid_of(&spool.owner)? != caller.uid {
+    if job::uid_of(&spool.owner)? != caller.uid {
         return refuse("the caller is in another user's job");
     }
     if !spool.is_pe_task || spool.master_shepherd().is_some() {
@@ -64,5 +64,5 @@ pub(crate) fn claim_for_job(
         return Ok(None);
     };
     let request = request::request(&spool, &node.config, wanted, multi_process)?;
-    hook::claim_once(node, &request).map(Some)
+    job::claim_once(node, &request).map(Some)
 }

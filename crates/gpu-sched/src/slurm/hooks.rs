@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Hook, Scheduler, daemon,
-    hook::{self, Job},
+    job::{self, Job},
     sharing,
 };
 use gpu_core::{
@@ -149,8 +149,7 @@ fn opts_out(comment: &str) -> bool {
     let mut words = comment.split(|c: char| c.is_whitespace() || ",;".contains(c));
     words.any(|word| {
         word.split_once('=').is_some_and(|(name, value)| {
-            name.eq_ignore_ascii_case("GPULATCH_MULTI_PROCESS")
-                && hook::opts_out(Some(value.into()))
+            name.eq_ignore_ascii_case("GPULATCH_MULTI_PROCESS") && job::opts_out(Some(value.into()))
         })
     })
 }

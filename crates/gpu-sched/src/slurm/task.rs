@@ -6,7 +6,7 @@ use super::{
     note::{self, Grant, Note, Outcome},
     required,
 };
-use crate::{Hook, hook};
+use crate::{Hook, job, variables};
 use gpu_core::{Claim, Config, GpuUuid, Kind, Mode, Node, Result, printable};
 use std::{fmt::Display, io::Write};
 
@@ -47,7 +47,7 @@ fn show(hook: &Hook, node: &Node, grant: &Grant) -> Result<()> {
     };
     let is_first_task = hook.variable("SLURM_LOCALID").is_none_or(|id| id == "0");
     if is_first_task
-        && hook::opts_out(hook.variable("GPULATCH_MULTI_PROCESS"))
+        && job::opts_out(hook.variable("GPULATCH_MULTI_PROCESS"))
         && claim.mode == Some(Mode::ExclusiveProcess)
         && !claim.switched.is_empty()
     {
@@ -106,7 +106,7 @@ fn narrowed(mut claim: Claim, own: &[&GpuUuid]) -> Claim {
 }
 
 fn hide(hook: &Hook, config: &Config) -> Result<()> {
-    export(hook::without_gpus(config, |name| hook.variable(name)))
+    export(variables::without_gpus(config, |name| hook.variable(name)))
 }
 
 fn export(variables: impl IntoIterator<Item = (&'static str, impl Display)>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The GPUs that TORQUE assigned to a job, and the claim that follows from them.
 
 use super::GpuRequest;
-use crate::hook::Job;
+use crate::job::Job;
 use gpu_core::{Claim, Failure, Kind, Node, Request, Result, Selector, Wanted};
 use std::{collections::BTreeSet, fs, io::ErrorKind::NotFound, path::Path};
 

@@ -6,7 +6,7 @@
 use super::{GpuRequest, assignment::Assignment, sister};
 use crate::{
     ExitCodes, Hook, Scheduler,
-    hook::{self, Job},
+    job::{self, Job},
 };
 use gpu_core::{Holder, Kind, Mark, Node, Process, Result};
 use std::{path::Path, time::Duration};
@@ -71,7 +71,7 @@ fn prepare(hook: &Hook) -> Result<()> {
     let job = Job {
         scheduler: Scheduler::Torque,
         id: job.into(),
-        uid: hook::uid_of(user)?,
+        uid: job::uid_of(user)?,
         user,
         holder: Some(Holder {
             process: session_leader()?,

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Hook, Scheduler, daemon,
     helper::Caller,
-    hook::{self, Job},
+    job::{self, Job},
 };
 use gpu_core::{Claim, Failure, Holder, Kind, Mark, Node, Process, Result, Shelf};
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,7 @@ pub(super) fn admit(hook: &Hook, job: &str, user: &str, asked: GpuRequest) -> Re
         }
     }
     let note = Note {
-        uid: hook::uid_of(user)?,
+        uid: job::uid_of(user)?,
         user: user.into(),
         asked,
         node_number: node_number(hook),
@@ -106,7 +106,7 @@ pub(crate) fn claim_for_job(node: &Node, caller: Caller, mom: Process) -> Result
         multi_process: note.asked.multi_process,
     };
     share
-        .claim(node, job, |request| hook::claim_once(node, request))
+        .claim(node, job, |request| job::claim_once(node, request))
         .map(Some)
 }
 

@@ -6,7 +6,7 @@ use super::{assignment::Assignment, sister};
 use crate::{
     Scheduler,
     helper::{Call, Caller},
-    hook,
+    variables,
 };
 use gpu_core::{Claim, Config, Kind, Node, Process, Result, trust};
 use std::{
@@ -45,14 +45,14 @@ pub(crate) fn start(config: Result<Config>, mom: Process, words: &[OsString]) ->
     let node = Node::read_only(config.unwrap_or_default());
     let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
     match claim(&node, mom)? {
-        Some(claim) => command.envs(hook::variables_of(&claim, variable)),
+        Some(claim) => command.envs(variables::of_claim(&claim, variable)),
         // TORQUE takes a prologue that was killed for one that succeeded.
         None if was_assigned_gpus_here() => {
             return Err(Kind::NotNow.because(
                 "no prologue locked this job's GPUs; submit it again, and have an admin run gpulatch doctor",
             ));
         }
-        None => command.envs(hook::without_gpus(&node.config, variable)),
+        None => command.envs(variables::without_gpus(&node.config, variable)),
     };
     Ok(command)
 }
