@@ -25,8 +25,9 @@ fn an_empty_or_relative_tmpdir_counts_as_none() {
     let node = Node::new(2);
     let (mut job, id) = job(&node, "TMPDIR= claim && cd / && TMPDIR=scratch claim");
     let output = job.run();
-    let ledger = format!("/tmp/gpulatch-{}/{id}", nix::unistd::getuid());
-    std::fs::remove_dir_all(ledger).unwrap();
+    let own = format!("/tmp/gpulatch-{}", nix::unistd::getuid());
+    std::fs::remove_dir_all(format!("{own}/{id}")).unwrap();
+    let _ = std::fs::remove_dir(own); // stays if whoever runs the tests has claims there
     output.exits(75).stdout_has("CUDA_VISIBLE_DEVICES='1'");
 }
 

@@ -56,7 +56,8 @@ fn slurm_jobs_get_exclusive_gpus_after_setup_and_undo_restores_the_file() {
 
 #[test]
 fn a_slurm_hook_is_found_however_the_file_was_typed() {
-    let machine = Machine::with(&Node::new(1));
+    let node = Node::new(1);
+    let machine = Machine::with(&node);
     let conf =
         "# Préférences\r\nClusterName=c\r\nInclude %c.conf\r\n#Epilog=/old\r\nPrologFlags=Serial";
     machine.write("/etc/slurm/slurm.conf", conf, 0o640);

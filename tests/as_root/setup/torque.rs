@@ -7,7 +7,8 @@ const MOM_PRIV: &str = "/var/spool/torque/mom_priv";
 
 #[test]
 fn a_moms_directory_gets_its_links_and_lines_and_keeps_the_sites_own() {
-    let machine = Machine::with(&Node::new(1));
+    let node = Node::new(1);
+    let machine = Machine::with(&node);
     gpulatch(&machine, "setup torque")
         .exits(78)
         .stderr_has("set PBS_HOME");

@@ -13,9 +13,9 @@ fn jobs_and_manual_claims_never_share_a_card() {
     let job = site.hold(
         "alice",
         "--gres=gpu:1",
-        "gpu-claim --gpu 1 -- true; echo $?",
+        "TMPDIR=$PWD gpu-claim --gpu 1 -- true; echo $?",
     );
-    assert_ne!(site.slurm.output(job).stdout, "0\n");
+    assert_eq!(site.slurm.output(job).stdout, "77\n");
     site.machine.sh("bob", "gpu-claim --gpu 0").exits(75);
     site.machine
         .sh("bob", "gpu-claim")

@@ -12,9 +12,9 @@ fn a_job_gets_its_gpu_with_no_sudo_rule_and_cannot_reach_past_it() {
     let mut running = mom.start(&job);
     assert_eq!([running.ask("id -un"), running.gpus()], ["alice", "3"]);
     assert_eq!(node.modes(), [Default, Default, Default, ExclusiveProcess]);
-    assert_ne!(
-        running.ask("gpu-claim -n 2 -- true 2>/dev/null; echo $?"),
-        "0"
+    assert_eq!(
+        running.ask("TMPDIR=$PWD gpu-claim -n 2 -- true 2>/dev/null; echo $?"),
+        "77"
     );
 
     machine.allow_manual_claims(&["bob"]);
