@@ -1,6 +1,6 @@
 //! One syslog line per event. Local socket only; a line that cannot be sent at once is dropped.
 
-use crate::{Config, printable};
+use crate::{Config, printable, text};
 use std::{fmt::Display, os::unix::net::UnixDatagram};
 use syslog::{Facility, Formatter3164, LogFormat, Severity};
 
@@ -23,10 +23,7 @@ fn send(config: &Config, severity: Severity, event: &str) {
         pid: std::process::id(),
     };
     let event = printable(event);
-    let fitting = (0..=MAX_BYTES)
-        .rev()
-        .find_map(|end| event.get(..end))
-        .unwrap_or_default();
+    let fitting = text::fitting(&event, MAX_BYTES);
     let mut line = Vec::new();
     // The crate's own sockets block when the daemon stops reading, and a hook must not.
     if header.format(&mut line, severity, fitting).is_ok()

@@ -54,6 +54,11 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// A card that is sold as 80 GB reports a little under 80 GiB, and people ask by the label.
+    pub fn nominal_memory(&self) -> Option<u64> {
+        Some(self.memory?.next_multiple_of(bytesize::GIB))
+    }
+
     pub(crate) fn unknown(uuid: GpuUuid, index: Option<u32>) -> Self {
         Self {
             uuid,

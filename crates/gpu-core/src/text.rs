@@ -20,6 +20,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(shown)
 }
 
+/// As much of `text` as fits in `bytes`, in whole characters.
+pub fn fitting(text: &str, bytes: usize) -> &str {
+    let start = (0..=bytes).rev().find_map(|end| text.get(..end));
+    start.unwrap_or_default()
+}
+
 /// "a, b, c", cut short as `list_some` does.
 pub fn list(items: impl IntoIterator<Item: Display>) -> String {
     list_some(items, ", ")

@@ -2,6 +2,11 @@
 
 use gpu_core::{Claim, Config, NO_GPUS, Unrequested, cpu_share};
 
+/// Reads a starter's environment, which is that of the job it will become.
+pub(crate) fn own(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned())
+}
+
 /// The claim's variables for a job whose environment so far is read by `variable`. A CPU share that
 /// the job inherited from another claim, through `qsub -V`, is not its owner's choice.
 pub(crate) fn of_claim(

@@ -35,11 +35,7 @@ impl Wanted {
     }
 
     fn describes(&self, gpu: &Identity) -> bool {
-        // A card that is sold as 80 GB reports a little under 80 GiB, and people ask by the label.
-        let big_enough = |least: u64| {
-            gpu.memory
-                .is_some_and(|memory| memory.next_multiple_of(bytesize::GIB) >= least)
-        };
+        let big_enough = |least| gpu.nominal_memory().is_some_and(|memory| memory >= least);
         !gpu.partitioned
             && (self.among.is_empty() || self.among.iter().any(|one| one.matches(gpu)))
             && self.min_memory.is_none_or(big_enough)

@@ -74,9 +74,9 @@ fn of_node(snapshot: &Snapshot, config: &Config) -> impl Iterator<Item = Value> 
     let names = models.iter().map(|name| format!("{name};")).collect();
     models.sort_unstable();
     models.dedup();
-    let memory = snapshot.devices().filter_map(|gpu| gpu.identity.memory);
-    // As in a claim, so that an "80GB" card meets gpu_mem=80G.
-    let memory = memory.map(|bytes| bytes.next_multiple_of(bytesize::GIB));
+    let memory = snapshot
+        .devices()
+        .filter_map(|gpu| gpu.identity.nominal_memory());
 
     let counts = [free, total, in_service(snapshot), total, total, free].map(Some);
     let counts = counts.into_iter().chain([processes(snapshot.devices())]);

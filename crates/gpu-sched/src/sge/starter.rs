@@ -37,12 +37,11 @@ pub(crate) fn start(config: Result<Config>, words: &[OsString]) -> Result<Comman
         .env_remove(IS_LOGIN);
     // Any other job has had its prolog.
     if spool.is_pe_task {
-        let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
         match tasks::claim_of_task(&spool, &config)? {
-            Some(claim) => command.envs(request::variables(&claim, variable)),
+            Some(claim) => command.envs(request::variables(&claim, variables::own)),
             None => command.envs(variables::without_gpus(
                 &config.unwrap_or_default(),
-                variable,
+                variables::own,
             )),
         };
     }

@@ -43,16 +43,15 @@ pub(crate) fn start(config: Result<Config>, mom: Process, words: &[OsString]) ->
 
     // The prologue has refused any GPU job if the configuration is broken, and the others may run.
     let node = Node::read_only(config.unwrap_or_default());
-    let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
     match claim(&node, mom)? {
-        Some(claim) => command.envs(variables::of_claim(&claim, variable)),
+        Some(claim) => command.envs(variables::of_claim(&claim, variables::own)),
         // TORQUE takes a prologue that was killed for one that succeeded.
         None if was_assigned_gpus_here() => {
             return Err(Kind::NotNow.because(
                 "no prologue locked this job's GPUs; submit it again, and have an admin run gpulatch doctor",
             ));
         }
-        None => command.envs(variables::without_gpus(&node.config, variable)),
+        None => command.envs(variables::without_gpus(&node.config, variables::own)),
     };
     Ok(command)
 }

@@ -4,6 +4,7 @@ use super::{Format, Report, Status, prometheus};
 use gpu_core::{
     Failure,
     health::{Finding, Severity},
+    text,
 };
 use gpu_sched::report::{in_service, total};
 use serde_json::{Value, json};
@@ -85,8 +86,7 @@ impl Report<'_> {
             let why = worst.map_or(String::new(), |finding| format!(": {}", finding.text));
             line = format!("ERROR no GPU is usable. {line}{why}");
         }
-        let fitting = (0..=TORQUE_BYTES).rev().find_map(|end| line.get(..end));
-        format!("{}\n", fitting.unwrap_or_default())
+        format!("{}\n", text::fitting(&line, TORQUE_BYTES))
     }
 }
 
